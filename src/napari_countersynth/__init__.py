@@ -1,0 +1,6 @@
+"""Age and sex counterfactuals of brain MRI. Research software, not a medical device."""
+
+import lazy_loader
+
+# The names in __init__.pyi load on first use, so `--help` and napari's start-up never wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,82 @@
+"""The coarse lattice of a scan's voxels on which displacement is computed, and then interpolated."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_countersynth.fields.sampling import along_axis, grid_points, interpolation_matrix, sample
+
+Box = tuple[slice, ...]
+"""A start and a stop on each of three axes."""
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(max(part.stop - part.start, 0) for part in box)
+
+
+def overlap(box: Box, other: Box) -> Box:
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, other, strict=True))
+
+
+def within(box: Box, outer: Box) -> Box:
+    """`box`, counted from the corner of `outer`."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def grown(box: Box) -> Box:
+    return tuple(slice(part.start - 1, part.stop + 1) for part in box)
+
+
+class Lattice:
+    """Every nth voxel of the box in which tissue can move, about as far apart as the model's own voxels."""
+
+    def __init__(self, shape: tuple[int, ...], model_from_voxel: np.ndarray, mobile: Tensor) -> None:
+        """`mobile` (X, Y, Z) says where any field is non-zero, on the grid whose unit frame is `model`."""
+        voxel_from_model = np.linalg.inv(model_from_voxel)
+        model_steps = 2 / (np.array(mobile.shape) - 1)
+        voxel_steps = np.linalg.norm(model_from_voxel[:3, :3] / model_steps[:, None], axis=0)
+        self.strides = np.maximum(np.floor(1 / voxel_steps + 0.25), 1).astype(int)
+
+        ends = [_ends(mobile, axis) * model_steps[axis] - 1 for axis in range(3)]
+        corners = np.array(list(itertools.product(*ends))) @ voxel_from_model[:3, :3].T + voxel_from_model[:3, 3]
+        self._origin = np.floor(corners.min(0)).astype(int).clip(0, np.array(shape) - 2)
+        last = np.ceil(corners.max(0)).astype(int).clip(self._origin + 1, np.array(shape) - 1)
+        self.box: Box = tuple(slice(int(low), int(high) + 1) for low, high in zip(self._origin, last, strict=True))
+        """Nothing moves outside this."""
+
+        voxel_from_node = np.diag([*self.strides, 1.0])
+        voxel_from_node[:3, 3] = self._origin
+        counts = -((self._origin - last) // self.strides) + 1
+        self._nodes = grid_points(counts.tolist(), model_from_voxel @ voxel_from_node, mobile.device)
+        self._mobile = sample(mobile[None].float(), self._nodes)[0] > 0
+        self._weights = [
+            interpolation_matrix(torch.arange(size, device=mobile.device) / int(stride), int(count))
+            for size, stride, count in zip(box_shape(self.box), self.strides, counts, strict=True)
+        ]
+
+    def interpolate(self, vectors_at: Callable[[Tensor], Tensor], box: Box) -> Tensor:
+        """A vector field (3, *box) inside `self.box`, asking `vectors_at` only for the nodes that it needs."""
+        voxels = within(box, self.box)
+        nodes = tuple(
+            slice(part.start // stride, -((1 - part.stop) // stride) + 1)
+            for part, stride in zip(voxels, self.strides.tolist(), strict=True)
+        )
+        points = self._nodes[:, *nodes]
+        mobile = self._mobile[nodes].flatten().nonzero()[:, 0]
+        vectors = torch.zeros_like(points, memory_format=torch.contiguous_format)
+        if len(mobile):
+            vectors.flatten(1).index_copy_(1, mobile, vectors_at(points.flatten(1).index_select(1, mobile)))
+        # An axis that shrinks goes first, and otherwise the contiguous one, whose product is the slowest.
+        for axis in sorted((2, 1, 0), key=lambda axis: box_shape(box)[axis] > 1):
+            if self.strides[axis] > 1:
+                vectors = along_axis(self._weights[axis][voxels[axis], nodes[axis]], vectors, axis - 3)
+        return vectors
+
+
+def _ends(mask: Tensor, axis: int) -> np.ndarray:
+    """The indices just before and after `mask` along `axis`."""
+    indices = mask.movedim(axis, 0).flatten(1).any(1).nonzero()[:, 0].tolist() or [0]
+    return np.array([indices[0] - 1, indices[-1] + 1])

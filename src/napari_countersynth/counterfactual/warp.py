@@ -1,0 +1,133 @@
+"""One setting's deformation of a scan, rendered for any box of its view axes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_countersynth.counterfactual.lattice import Box, Lattice, box_shape, grown, overlap, within
+from napari_countersynth.fields.calculus import jacobian_determinant
+from napari_countersynth.fields.flow import flow, peak_strain, steps_for
+from napari_countersynth.fields.sampling import (
+    grid_points,
+    sample,
+    transform_points,
+    transform_vectors,
+    unit_from_voxel,
+)
+
+MapName = Literal["image", "difference", "magnitude", "jacobian", "displacement"]
+
+_LPS_FROM_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# Slabs of this size stay in a CPU's cache, and bound the memory that a large scan needs.
+_SLAB_VOXELS = {"cpu": 600_000}
+_GPU_SLAB_VOXELS = 20_000_000
+
+
+class Deformable:
+    """A scan's voxels and velocity fields, resident on one device."""
+
+    def __init__(self, voxels: Tensor, affine: np.ndarray, fields: Tensor, model_from_voxel: np.ndarray) -> None:
+        """`fields` (F, 3, X, Y, Z) are in the unit frame of their grid, called `model`."""
+        self.voxels, self.affine, self.model_from_voxel = voxels, affine, model_from_voxel
+        self.voxel_from_model = np.linalg.inv(model_from_voxel)
+        # With a point's three components side by side, sampling touches a third as many cache lines.
+        self.fields = fields.contiguous(memory_format=torch.channels_last_3d)
+        self.strains = np.array([peak_strain(field) for field in fields])
+        self.whole: Box = tuple(slice(0, size) for size in voxels.shape)
+        self.lattice = Lattice(tuple(voxels.shape), model_from_voxel, fields.ne(0).flatten(0, 1).any(0))
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """What the maps of one box share."""
+
+    source: Deformable
+    box: Box
+    pull: Tensor
+    """u in voxels, with out(x) = in(x + u(x))."""
+
+    @cached_property
+    def image(self) -> Tensor:
+        voxels = self.source.voxels
+        to_unit = unit_from_voxel(voxels.shape)
+        to_unit[:3, 3] += to_unit[:3, :3] @ [part.start for part in self.box]
+        scales = self.pull.new_tensor(to_unit.diagonal()[:3].copy())[:, None, None, None]
+        points = grid_points(box_shape(self.box), to_unit, voxels.device).addcmul_(self.pull, scales)
+        # Rounding in the coordinates would otherwise alter voxels that stay where they are.
+        return torch.where(self.pull.abs().sum(0) > 0, sample(voxels[None], points)[0], voxels[self.box])
+
+
+class Warp:
+    """The flow through the fields of `source`, summed with `weights`."""
+
+    def __init__(self, source: Deformable, weights: np.ndarray) -> None:
+        self.source, self.weights = source, weights
+        self.steps = steps_for(float(np.abs(weights) @ source.strains))
+        # Layers ask for the same plane one after another.
+        self._last: _Piece | None = None
+
+    @cached_property
+    def velocity(self) -> Tensor:
+        first, *others = np.flatnonzero(self.weights).tolist() or [0]
+        velocity = self.source.fields[first] * float(self.weights[first])
+        for index in others:
+            velocity.add_(self.source.fields[index], alpha=float(self.weights[index]))
+        return velocity
+
+    def motion(self, voxels: Tensor) -> Tensor:
+        """Where the tissue at `voxels` (3, N) goes, in voxels: the inverse of the exported displacement."""
+        points = transform_points(self.source.model_from_voxel, voxels.to(self.source.voxels))
+        return transform_vectors(self.source.voxel_from_model, flow(self.velocity, points, self.steps))
+
+    def pull(self) -> Tensor:
+        """u (3, X, Y, Z) in voxels, with out(x) = in(x + u(x))."""
+        voxels_from_lps = np.linalg.inv(_LPS_FROM_RAS @ self.source.affine)
+        return transform_vectors(voxels_from_lps, self.render("displacement").movedim(-1, 0))
+
+    def render(self, name: MapName, box: Box | None = None) -> Tensor:
+        """The map over `box`, on the device. Displacement has a last axis of LPS millimetres."""
+        box = box or self.source.whole
+        original = self.source.voxels[box]
+        if name == "image":
+            values = original.clone()
+        else:
+            shape = (*original.shape, 3) if name == "displacement" else original.shape
+            values = original.new_full(shape, 1.0 if name == "jacobian" else 0.0)
+        if self.weights.any():
+            for slab in self._slabs(overlap(box, self.source.lattice.box)):
+                values[within(slab, box)] = self._moved(name, slab)
+        return values
+
+    def _slabs(self, box: Box) -> Iterator[Box]:
+        depth, height, width = box_shape(box)
+        if depth * height * width:
+            voxels = _SLAB_VOXELS.get(self.source.voxels.device.type, _GPU_SLAB_VOXELS)
+            thickness = max(voxels // (height * width), 8)
+            for start in range(box[0].start, box[0].stop, thickness):
+                yield slice(start, min(start + thickness, box[0].stop)), *box[1:]
+
+    def _moved(self, name: MapName, box: Box) -> Tensor:
+        if name == "jacobian":
+            around = overlap(grown(box), self.source.lattice.box)
+            return 1 / jacobian_determinant(self._piece(around).pull)[within(box, around)]
+        piece = self._piece(box)
+        if name == "image":
+            return piece.image
+        if name == "difference":
+            return piece.image - self.source.voxels[box]
+        millimetres = transform_vectors(_LPS_FROM_RAS @ self.source.affine, piece.pull)
+        return millimetres.square().sum(0).sqrt() if name == "magnitude" else millimetres.movedim(0, -1)
+
+    def _piece(self, box: Box) -> _Piece:
+        piece = self._last
+        if piece is None or piece.box != box:
+            piece = self._last = _Piece(self.source, box, self.source.lattice.interpolate(self._pull_at, box))
+        return piece
+
+    def _pull_at(self, points: Tensor) -> Tensor:
+        return transform_vectors(self.source.voxel_from_model, flow(self.velocity, points, self.steps, time=-1))

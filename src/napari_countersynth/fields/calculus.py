@@ -1,0 +1,50 @@
+"""Derivatives, smoothing and potential flow on a voxel grid. Lengths are in voxels."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from napari_countersynth.fields.sampling import along_axis
+
+_AXES = (-3, -2, -1)
+
+
+def determinant(columns: Sequence[Tensor]) -> Tensor:
+    """The determinants of 3×3 matrices, given as three columns (3, ...)."""
+    a, b, c = columns
+    return a[0] * (b[1] * c[2] - b[2] * c[1]) - a[1] * (b[0] * c[2] - b[2] * c[0]) + a[2] * (b[0] * c[1] - b[1] * c[0])
+
+
+def jacobian_determinant(displacement: Tensor) -> Tensor:
+    """det(I + ∇u) of `displacement` (3, X, Y, Z), by central differences (one-sided at the edges)."""
+    columns = torch.gradient(displacement, dim=_AXES)
+    for axis, column in enumerate(columns):
+        column[axis] += 1
+    return determinant(columns)
+
+
+def blur(volume: Tensor, sigma: float | Sequence[float]) -> Tensor:
+    """Smooth the last three axes with a Gaussian, renormalised at the edges."""
+    sigmas = sigma if isinstance(sigma, Sequence) else [sigma] * 3
+    for axis, width in zip(_AXES, sigmas, strict=True):
+        if width > 0:
+            index = torch.arange(volume.shape[axis], device=volume.device)
+            distance = (index[:, None] - index).abs() / width
+            # Cut off, because the far tail would be subnormal floats, which are very slow.
+            kernel = torch.exp(-0.5 * distance**2) * (distance < 4)
+            volume = along_axis(kernel / kernel.sum(1, keepdim=True), volume, axis)
+    return volume
+
+
+def potential_flow(sources: Tensor) -> Tensor:
+    """The smoothest velocity (..., 3, X, Y, Z) whose divergence is `sources` (..., X, Y, Z).
+
+    It solves Poisson's equation on a periodic grid, so the sources' mean is spread over the whole grid.
+    """
+    shape = sources.shape[-3:]
+    x, y, z = (2 * torch.cos(2 * torch.pi * torch.fft.fftfreq(size, device=sources.device)) - 2 for size in shape)
+    laplacian = x[:, None, None] + y[:, None] + z[: shape[2] // 2 + 1]
+    laplacian[0, 0, 0] = torch.inf
+    potential = torch.fft.irfftn(torch.fft.rfftn(sources, dim=_AXES) * (0.5 / laplacian), s=shape, dim=_AXES)
+    return torch.stack([potential.roll(-1, axis) - potential.roll(1, axis) for axis in _AXES], dim=-4)

@@ -1,0 +1,57 @@
+"""Write files so that a failure or a kill never damages what was there."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from napari_countersynth.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_writable(folder: Path, names: Iterable[str], *, overwrite: bool, inputs: Sequence[Path | None] = ()) -> None:
+    """Refuse, before any work is done, outputs that would replace something."""
+    blocker = _nearest_existing(folder)
+    if not blocker.is_dir():
+        raise InputError(f"Cannot write into {folder}: {blocker} is a file.")
+    for target in (folder / name for name in names if (folder / name).exists()):
+        if any(source and source.exists() and target.samefile(source) for source in inputs):
+            raise InputError(f"{target} is the input, which is never replaced. Choose another place.")
+        if target.is_dir():
+            raise InputError(f"Cannot write {target}: it is a folder.")
+        if not overwrite:
+            raise InputError(f"{target} exists. Choose another place, or overwrite it (--overwrite, overwrite=True).")
+
+
+@contextmanager
+def staged(
+    folder: Path, names: Sequence[str], *, overwrite: bool, inputs: Sequence[Path | None] = ()
+) -> Iterator[Path]:
+    """Yield a scratch folder to write `names` in; they move into `folder` once all are whole."""
+    check_writable(folder, names, overwrite=overwrite, inputs=inputs)
+    # Scratch space on the same file system makes each move atomic, and a failure leaves no empty folder.
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=_nearest_existing(folder)) as scratch:
+        yield Path(scratch)
+        check_writable(folder, names, overwrite=overwrite, inputs=inputs)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            Path(scratch, name).replace(folder / name)
+
+
+@contextmanager
+def staged_file(path: Path, *, overwrite: bool, inputs: Sequence[Path | None] = ()) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` once it is whole."""
+    with staged(path.parent, [path.name], overwrite=overwrite, inputs=inputs) as scratch:
+        yield scratch / path.name
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())

@@ -1,0 +1,94 @@
+"""Align a scan, and refuse it unless it turns out to be a T1-weighted brain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.alignment import align, local_contrast
+from napari_countersynth.imaging.normalisation import network_view
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.imaging.template import STANDARD_GRID, Grid, template_on
+from napari_countersynth.imaging.volume import Volume, working_copy
+
+_FIELD_OF_VIEW_MM = (80, 800)
+_MIN_COVERAGE = 0.7
+_MAX_TILT_DEGREES = 75
+# Healthy and tumour T1s match at 0.45 to 0.8, a very atrophied one at 0.3, and T2s or noise below 0.15.
+_MIN_MATCH = 0.22
+# Grey over white matter is 0.65 to 0.91 in T1s, and about 1.05 in FLAIRs.
+_MAX_GREY_OVER_WHITE = 0.96
+# White matter's pattern correlates at 0.08 to 0.4 with T1s, and at 0 or less with FLAIRs.
+_MIN_WHITE_MATTER_PATTERN = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class AlignedHead:
+    """A working copy whose alignment has been checked."""
+
+    head: Volume
+    world_from_template: np.ndarray
+    match: float
+    """The correlation of local contrast with the template's, inside the brain."""
+
+    def view(self, grid: Grid) -> Tensor:
+        return network_view(self.head, self.world_from_template, grid)
+
+
+def align_t1(scan: Scan) -> AlignedHead:
+    """Raises `InputError` where the alignment fails, or the scan is not a T1 of a whole brain."""
+    extent_mm = scan.voxel_size_mm * scan.data.shape
+    if extent_mm.min() < _FIELD_OF_VIEW_MM[0] or extent_mm.max() > _FIELD_OF_VIEW_MM[1]:
+        size = " × ".join(f"{length:.4g}" for length in extent_mm)
+        raise InputError(f"The image spans {size} mm, which does not suit a whole head. Check its voxel size.")
+    head = working_copy(scan)
+    world_from_template = align(head)
+    view = Volume(network_view(head, world_from_template, STANDARD_GRID), STANDARD_GRID.template_from_voxel)
+    match = _match(view)
+    if not match >= _MIN_MATCH:
+        raise InputError(
+            f"No T1-weighted brain was found (the best alignment scores {match:.2f}, and {_MIN_MATCH} is needed). "
+            "The image may be another contrast, such as T2, or its voxel size or orientation may be wrong."
+        )
+    _check_pose(head, world_from_template)
+    _check_contrast(view)
+    return AlignedHead(head, world_from_template, match)
+
+
+def _match(view: Volume) -> float:
+    maps = template_on(STANDARD_GRID)
+    inside = maps.outside_mm < -6
+    both = local_contrast(Volume(torch.cat([view.voxels, maps.t1[None]]), view.affine), blur_mm=2).voxels
+    return float(torch.corrcoef(both[:, inside])[0, 1].nan_to_num())
+
+
+def _check_pose(head: Volume, world_from_template: np.ndarray) -> None:
+    left, _, right = np.linalg.svd(world_from_template[:3, :3])
+    tilt = np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1)))
+    if tilt > _MAX_TILT_DEGREES:
+        raise InputError(
+            f"The brain lies {tilt:.0f}° from where the header says, so its axes are wrong and left cannot be "
+            "told from right. Correct the orientation, or convert the scan again from its DICOM files."
+        )
+    brain = STANDARD_GRID.points(head.unit_from_mm @ world_from_template)[:, template_on(STANDARD_GRID).outside_mm < 0]
+    coverage = float((brain.abs().amax(0) <= 1).float().mean())
+    if coverage < _MIN_COVERAGE:
+        raise InputError(f"The scan covers only {coverage:.0%} of the brain. At least {_MIN_COVERAGE:.0%} is needed.")
+
+
+def _check_contrast(view: Volume) -> None:
+    maps, image = template_on(STANDARD_GRID), view.voxels[0]
+    deep = (maps.outside_mm < -8) & (image > 0)
+    grey_over_white = image[deep & (maps.grey > 0.8)].median() / image[deep & (maps.white > 0.9)].median()
+    both = Volume(torch.stack([image, maps.white - maps.grey]), view.affine)
+    detail = both.blurred(1).voxels - both.blurred(6).voxels
+    # Clipped, so that dark CSF, which FLAIR shares with T1, does not decide the matter.
+    detail[0].clamp_(-0.1, 0.1)
+    pattern = torch.corrcoef(detail[:, deep & (maps.grey + maps.white > 0.9)])[0, 1]
+    if not (grey_over_white < _MAX_GREY_OVER_WHITE and pattern > _MIN_WHITE_MATTER_PATTERN):
+        raise InputError(
+            "The scan is not T1-weighted: its white matter is no brighter than its grey matter. "
+            "It may be a FLAIR, T2 or PD."
+        )

@@ -1,0 +1,65 @@
+"""The working copy of a scan, from which alignment and the networks sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from napari_countersynth.errors import InputError
+from napari_countersynth.fields.calculus import blur
+from napari_countersynth.fields.sampling import sample, transform_points, unit_from_voxel
+from napari_countersynth.imaging.orientation import Reorientation
+from napari_countersynth.imaging.scan import Scan
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels (C, X, Y, Z), and the affine from their indices to millimetres."""
+
+    voxels: Tensor
+    affine: np.ndarray
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def unit_from_mm(self) -> np.ndarray:
+        return unit_from_voxel(self.voxels.shape[1:]) @ np.linalg.inv(self.affine)
+
+    def at(self, points_mm: Tensor, mode: str = "bilinear", outside: str = "zeros") -> Tensor:
+        """The values (C, ...) at points (3, ...)."""
+        return sample(self.voxels, transform_points(self.unit_from_mm, points_mm), mode=mode, outside=outside)
+
+    def coarsened(self, spacing_mm: float) -> "Volume":
+        """Averaged over blocks of about `spacing_mm`, so that sampling that sparsely does not alias."""
+        factors = np.maximum(np.floor(spacing_mm / self.spacing_mm + 0.4), 1).astype(int)
+        if (factors == 1).all():
+            return self
+        fine_from_coarse = np.diag([*factors, 1.0])
+        fine_from_coarse[:3, 3] = (factors - 1) / 2
+        return Volume(F.avg_pool3d(self.voxels, factors.tolist()), self.affine @ fine_from_coarse)
+
+    def blurred(self, sigma_mm: float) -> "Volume":
+        return Volume(blur(self.voxels, (sigma_mm / self.spacing_mm).tolist()), self.affine)
+
+
+def working_copy(scan: Scan) -> Volume:
+    """The scan on RAS axes, from 0 for background to 1 for its brightest tissue, with hot voxels clipped."""
+    turn = Reorientation(scan.affine, scan.data.shape, "RAS")
+    data = turn.apply(scan.data)
+    values = data[::3, ::3, ::3].ravel()
+    levels, counts = np.unique(values, return_counts=True)
+    # Masking and reslicing fill with one value, which may lie far below the tissue or in the middle of it.
+    filling = levels[counts.argmax()] if counts.max() > 0.1 * len(values) else None
+    measured = values[values != filling] if filling is not None else values
+    low, high = np.quantile(measured, [0.002, 0.998]) if measured.size else (0, 0)
+    if high <= low:
+        raise InputError("The image is blank, or is a mask. Give a T1-weighted scan of a brain.")
+    floor = low if filling is None else np.clip(filling, min(0, low), low)
+    voxels = np.clip((data - np.float32(floor)) / np.float32(high - floor), 0, 1)
+    if filling is not None and filling > floor:
+        voxels[data == filling] = 0
+    return Volume(torch.from_numpy(np.ascontiguousarray(voxels))[None], turn.affine)

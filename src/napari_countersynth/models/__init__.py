@@ -1,0 +1,1 @@
+"""The generators, what they are conditioned on, and the bundles that store them."""

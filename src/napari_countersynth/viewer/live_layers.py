@@ -1,0 +1,139 @@
+"""The one adapter that touches the live layers."""
+
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Layer, Vectors
+from psygnal import Signal
+
+from napari_countersynth.counterfactual.glyphs import Plane
+from napari_countersynth.counterfactual.lattice import Box
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.counterfactual.warp import MapName
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK
+from napari_countersynth.viewer.live_array import LiveArray
+from napari_countersynth.viewer.scan_layers import Placement, display_window
+from napari_countersynth.viewer.styles import STYLES, GlyphStyle, MapStyle
+
+_NO_GLYPHS = np.zeros((0, 2, 3))
+
+Volumes = dict[MapName, np.ndarray]
+
+
+class LiveLayers:
+    """One subject's layers. Image layers read `result` whenever napari or a script asks them for data."""
+
+    changed = Signal()
+    """A layer came, went, was shown or hidden, or had its colours changed."""
+
+    def __init__(self, viewer: ViewerModel, result: Counterfactual) -> None:
+        self.viewer, self.result = viewer, result
+        self.layers: dict[str, Layer] = {}
+        self._placement = Placement.of(result.subject.scan, synthetic=True)
+        self._window = display_window(result.subject.scan)
+        self._rendered: tuple[Counterfactual | None, Volumes] = (None, {})
+        self._glyphs_drawn: dict[str, tuple[Counterfactual, Plane | None] | None] = {}
+        for key in STYLES:
+            self._add(key, visible=key == "counterfactual")
+        for event, handler in self._subscriptions():
+            event.connect(handler)
+
+    def is_shown(self, key: str) -> bool:
+        return key in self.layers and self.layers[key].visible
+
+    def show(self, key: str, visible: bool) -> None:
+        """Show or hide a layer, bringing it back if it was removed."""
+        if key in self.layers:
+            self.layers[key].visible = visible
+        elif visible:
+            self._add(key, visible=True)
+
+    def shown_maps(self) -> list[MapName]:
+        return [style.map for key, style in STYLES.items() if isinstance(style, MapStyle) and self.is_shown(key)]
+
+    def refresh(self, rendered: tuple[Counterfactual, Volumes] | None = None) -> None:
+        """Bring what is on screen up to date, from whole volumes if they were `rendered` beforehand."""
+        self._rendered = rendered or (None, {})
+        for layer in self.layers.values():
+            if isinstance(layer, Image) and layer.visible:
+                layer.refresh(thumbnail=False, highlight=False, extent=False)
+        self._draw_glyphs()
+
+    def close(self) -> None:
+        for event, handler in self._subscriptions():
+            event.disconnect(handler)
+        for layer in self.layers.values():
+            self.viewer.layers.remove(layer)
+        self.layers.clear()
+
+    def _subscriptions(self) -> list[tuple[Any, Any]]:
+        dims, layers = self.viewer.dims.events, self.viewer.layers.events
+        moves = [(event, self._draw_glyphs) for event in (dims.point, dims.order, dims.ndisplay)]
+        return [*moves, (layers.removed, self._forget), (layers.inserted, self._label_snapshot)]
+
+    def _add(self, key: str, *, visible: bool) -> None:
+        style = STYLES[key]
+        arguments = self._placement.layer_arguments() | {
+            "name": f"{style.title} ({SYNTHETIC_MARK})",
+            "visible": visible,
+        }
+        layer: Layer
+        if isinstance(style, MapStyle):
+            data = LiveArray(self._placement.axes.shape, lambda box: self._render(style.map, box))
+            layer = Image(data, **arguments, **style.layer_arguments(self._window))
+            layer.events.contrast_limits.connect(self._announce)
+            layer.events.colormap.connect(self._announce)
+        else:
+            width = style.width_mm / self.result.subject.scan.voxel_size_mm.min()
+            layer = Vectors(
+                _NO_GLYPHS,
+                **arguments,
+                edge_color=style.colour,
+                vector_style=style.shape,
+                edge_width=width,
+                opacity=0.9,
+            )
+            self._glyphs_drawn[key] = None
+            layer.events.visible.connect(self._draw_glyphs)
+        layer.events.visible.connect(self._announce)
+        self.layers[key] = self.viewer.add_layer(layer)
+        self._draw_glyphs()
+        self._announce()
+
+    def _render(self, name: MapName, box: Box) -> np.ndarray:
+        result, (rendered_for, volumes) = self.result, self._rendered
+        if rendered_for is result and name in volumes:
+            return volumes[name][box].copy()
+        return result.warp.render(name, box).cpu().numpy()
+
+    def _draw_glyphs(self) -> None:
+        """Vectors are slow, so a layer holds only the visible plane's, and none while it is hidden."""
+        for key, layer in list(self.layers.items()):
+            style = STYLES[key]
+            if isinstance(style, GlyphStyle):
+                wanted = (self.result, self._plane(layer)) if layer.visible else None
+                if wanted != self._glyphs_drawn[key]:
+                    self._glyphs_drawn[key] = wanted
+                    layer.data = style.glyphs(self.result.warp, wanted[1]) if wanted else _NO_GLYPHS
+
+    def _plane(self, layer: Layer) -> Plane | None:
+        dims = self.viewer.dims
+        # Another layer may have added leading dimensions.
+        across = [axis - (dims.ndim - 3) for axis in dims.not_displayed if axis >= dims.ndim - 3]
+        if not across:
+            return None
+        index = np.round(layer.world_to_data(dims.point)[across[0]])
+        return Plane(across[0], int(np.clip(index, 0, self._placement.axes.shape[across[0]] - 1)))
+
+    def _forget(self, event: Any) -> None:
+        self.layers = {key: layer for key, layer in self.layers.items() if layer is not event.value}
+        self._announce()
+
+    def _label_snapshot(self, event: Any) -> None:
+        for key, layer in self.layers.items():
+            if event.value.source.parent is not None and event.value.source.parent() is layer:
+                event.value.name = f"{STYLES[key].title}, {self.result.description} ({SYNTHETIC_MARK})"
+
+    def _announce(self) -> None:
+        self.changed.emit()

@@ -1,0 +1,96 @@
+"""Anatomical views, and the letters that say which way is which."""
+
+from typing import Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.components.overlays import TextOverlay
+from napari.layers import Image
+
+from napari_countersynth.viewer.scan_layers import placement_of
+
+VIEWS = ("axial", "coronal", "sagittal", "3D")
+_DIMS_ORDER = {"axial": (0, 1, 2), "coronal": (1, 0, 2), "sagittal": (2, 0, 1), "3D": (0, 1, 2)}
+_ENDS = ("SI", "AP", "RL")
+"""The sides at the start and the end of each view axis."""
+_EDGES = ("top_center", "bottom_center", "middle_left", "middle_right")
+
+
+def set_view(viewer: ViewerModel, view: str) -> None:
+    extra = viewer.dims.ndim - 3
+    if extra >= 0:
+        viewer.dims.order = (*range(extra), *(extra + axis for axis in _DIMS_ORDER[view]))
+        viewer.dims.ndisplay = 3 if view == "3D" else 2
+        viewer.reset_view()
+
+
+def current_view(viewer: ViewerModel) -> str | None:
+    across = [axis - (viewer.dims.ndim - 3) for axis in viewer.dims.not_displayed if axis >= viewer.dims.ndim - 3]
+    if viewer.dims.ndim < 3 or len(across) > 1:
+        return None
+    return VIEWS[across[0]] if across else "3D"
+
+
+def edge_letters(viewer: ViewerModel) -> str:
+    """The sides at the top, bottom, left and right of the canvas, or nothing where that is not known."""
+    if current_view(viewer) is None or not _only_placed_images_shown(viewer):
+        return ""
+    camera, axes = viewer.scene.camera, [axis - (viewer.dims.ndim - 3) for axis in viewer.dims.displayed]
+    if viewer.dims.ndisplay == 2:
+        vertical, horizontal = (str(direction) for direction in camera.orientation2d)
+        return (
+            _ENDS[axes[0]][:: 1 if vertical == "down" else -1] + _ENDS[axes[1]][:: 1 if horizontal == "right" else -1]
+        )
+    up = np.array(camera.up_direction)
+    right = np.cross(camera.view_direction, up) * (1 if str(camera.handedness) == "right" else -1)
+    nearest = [(int(np.abs(direction).argmax()), direction) for direction in (-up, right)]
+    return "".join(_ENDS[axes[axis]][:: 1 if direction[axis] > 0 else -1] for axis, direction in nearest)
+
+
+def _only_placed_images_shown(viewer: ViewerModel) -> bool:
+    """Letters would be a guess over another reader's image, or over one that the user has turned or mirrored."""
+    shown = [layer for layer in viewer.layers if isinstance(layer, Image) and layer.visible]
+    return bool(shown) and all(placement_of(layer.data, layer.metadata) and _is_upright(layer) for layer in shown)
+
+
+def _is_upright(layer: Image) -> bool:
+    origin = np.array(layer.data_to_world((0, 0, 0)))
+    axes = np.array([layer.data_to_world(step) for step in np.eye(3)]) - origin
+    return bool((axes.diagonal() > 0.7 * np.linalg.norm(axes, axis=1)).all())
+
+
+class CanvasLabels:
+    """Orientation letters at the canvas's edges, and a caption."""
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        self.viewer = viewer
+        self._letters = [self._overlay(edge, edge, size=14) for edge in _EDGES]
+        self._caption = self._overlay("caption", "top_left", size=10)
+        camera, dims, layers = viewer.scene.camera.events, viewer.dims.events, viewer.layers.events
+        for event in (camera.orientation, camera.angles, dims.order, dims.ndisplay, layers.removed):
+            event.connect(self._update_letters)
+        layers.inserted.connect(self._on_inserted)
+        for layer in viewer.layers:
+            self._watch(layer)
+
+    def set_caption(self, text: str) -> None:
+        self._caption.text, self._caption.visible = text, bool(text)
+
+    def _overlay(self, name: str, position: str, size: int) -> TextOverlay:
+        overlays, key = self.viewer.canvas.overlays, f"countersynth_{name}"
+        if key not in overlays:
+            overlays[key] = TextOverlay(position=position, font_size=size, color="#ffb74d", box_color="#000000b0")
+        return overlays[key]
+
+    def _on_inserted(self, event: Any) -> None:
+        self._watch(event.value)
+
+    def _watch(self, layer: Any) -> None:
+        if isinstance(layer, Image):
+            for name in ("visible", "data", "scale", "rotate", "shear", "affine"):
+                getattr(layer.events, name).connect(self._update_letters)
+        self._update_letters()
+
+    def _update_letters(self) -> None:
+        for overlay, letter in zip(self._letters, edge_letters(self.viewer).ljust(4), strict=True):
+            overlay.text, overlay.visible = letter, letter != " "

@@ -1,0 +1,124 @@
+"""Between scans and napari layers. A layer holds its scan on view axes, and remembers the way back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.orientation import VIEW_AXES, Reorientation
+from napari_countersynth.imaging.reading import SUFFIXES, load
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
+
+if TYPE_CHECKING:
+    from napari.components import ViewerModel
+    from napari.layers import Image, Layer
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+PLACEMENT_KEY = "countersynth"
+
+
+class UnknownGeometry(InputError):
+    """A layer whose left cannot be told from its right."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """What a layer needs, besides its voxels, to become a scan again."""
+
+    axes: Reorientation
+    synthetic: bool
+    path: Path | None
+    file_sha256: str | None
+    space_code: int
+
+    @classmethod
+    def of(cls, scan: Scan, *, synthetic: bool = False) -> "Placement":
+        axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
+        return cls(axes, synthetic or scan.synthetic, scan.path, scan.file_sha256, scan.space_code)
+
+    def layer_arguments(self) -> dict[str, Any]:
+        """Scale and translation only, since napari cannot slice obliquely. The scan's centre keeps its place."""
+        affine, centre = self.axes.affine, (np.array(self.axes.shape) - 1) / 2
+        scale = np.linalg.norm(affine[:3, :3], axis=0)
+        centre_ipl_mm = -(affine[:3, :3] @ centre + affine[:3, 3])[::-1]
+        return {
+            "scale": scale,
+            "translate": centre_ipl_mm - scale * centre,
+            "units": ("mm",) * 3,
+            "axis_labels": ("S to I", "A to P", "R to L"),
+            "metadata": {PLACEMENT_KEY: self},
+        }
+
+
+def display_window(scan: Scan) -> tuple[float, float]:
+    """Contrast limits that a few hot voxels do not spoil."""
+    values = scan.data[::3, ::3, ::3]
+    above_background = values[values > values.min()]
+    low, high = np.quantile(above_background if above_background.size else values, [0.001, 0.99])
+    low = max(min(low, 0), values.min())
+    return float(low), float(high if high > low else low + 1)
+
+
+def scan_layer_data(scan: Scan) -> LayerData:
+    placement = Placement.of(scan)
+    name = scan.path.name.removesuffix(".gz").rpartition(".")[0] if scan.path else "scan"
+    arguments = {
+        "name": f"{name} ({SYNTHETIC_MARK})" if scan.synthetic else name,
+        "contrast_limits": display_window(scan),
+        "interpolation2d": "linear",
+        "rendering": "attenuated_mip",
+        "rgb": False,
+    }
+    return (
+        np.array(placement.axes.apply(scan.data), order="C"),
+        arguments | placement.layer_arguments(),
+        "image",
+    )
+
+
+def placement_of(data: Any, metadata: dict[str, Any]) -> Placement | None:
+    """None for another plugin's layer, and for one of ours whose data has since been cropped or swapped."""
+    placement = metadata.get(PLACEMENT_KEY)
+    return placement if isinstance(placement, Placement) and tuple(data.shape) == placement.axes.shape else None
+
+
+def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:
+    place = placement_of(data, metadata)
+    if place is None:
+        raise UnknownGeometry("This layer has no known orientation, and a guess could mirror the brain.")
+    voxels = place.axes.undo(np.asarray(data)).copy(order="K")
+    return Scan(voxels, place.axes.stored_affine, place.synthetic, place.path, place.file_sha256, place.space_code)
+
+
+def source_file(layer: "Image") -> Path | None:
+    """The file that another reader made `layer` from, if it is one that holds an affine."""
+    path = layer.source.path
+    return Path(path) if path and path.lower().endswith(SUFFIXES) and Path(path).is_file() else None
+
+
+def has_geometry(layer: "Image") -> bool:
+    return placement_of(layer.data, layer.metadata) is not None or source_file(layer) is not None
+
+
+def scan_from_layer(layer: "Image") -> Scan:
+    """The layer's scan: by our own record of its affine, or else read again from its file. Never a guess."""
+    if placement_of(layer.data, layer.metadata) is None and (path := source_file(layer)):
+        return load(path)
+    return scan_from_layer_data(layer.data, layer.metadata)
+
+
+def layer_for_scan(viewer: "ViewerModel", source: "Scan | Image") -> tuple[Scan, "Layer"]:
+    """The scan of `source`, and a layer that shows it on view axes, which is added if the viewer has none."""
+    if not isinstance(source, Scan) and not hasattr(source, "metadata"):
+        raise InputError(f"Give a Scan, from load(path), or an image layer, not a {type(source).__name__}.")
+    scan = source if isinstance(source, Scan) else scan_from_layer(source)
+    data, arguments, _ = scan_layer_data(scan)
+    for layer in (*([] if isinstance(source, Scan) else [source]), *viewer.layers):
+        held = layer.data
+        place = placement_of(held, layer.metadata) if isinstance(held, np.ndarray) and layer in viewer.layers else None
+        if place and np.array_equal(place.axes.stored_affine, scan.affine) and np.array_equal(held, data):
+            return scan, layer
+    return scan, viewer.add_image(data, **arguments)

@@ -1,0 +1,256 @@
+"""What the widget and scripts both drive: one subject in one viewer, and the current setting."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+from psygnal import Signal
+from qtpy.QtCore import QCoreApplication, QTimer
+
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.counterfactual.subject import Subject
+from napari_countersynth.devices import choose_device
+from napari_countersynth.errors import InputError
+from napari_countersynth.files import PathLike
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
+from napari_countersynth.models.bundle import Model, ModelSource, load_model
+from napari_countersynth.models.conditions import Setting, Value, describe, own_setting, target_setting
+from napari_countersynth.progress import Progress
+from napari_countersynth.viewer import navigation
+from napari_countersynth.viewer.background import Background
+from napari_countersynth.viewer.live_layers import LiveLayers, Volumes
+from napari_countersynth.viewer.scan_layers import layer_for_scan
+from napari_countersynth.viewer.styles import STYLES
+
+_VENTRICLES_TEMPLATE_MM = (-8.0, -12.0, 16.0, 1.0)
+
+
+class Session:
+    """Made by `explore`. Use it from the main thread.
+
+    Example:
+        >>> session = explore(viewer, load_sample(), age=28, sex="M")  # doctest: +SKIP
+        >>> session.age = 75  # doctest: +SKIP
+        >>> session.wait()  # doctest: +SKIP
+    """
+
+    opened = Signal()
+    """A subject began to be prepared, became ready, or was dropped."""
+    setting_changed = Signal()
+    layers_changed = Signal()
+    exported = Signal(Path)
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        self.viewer = viewer
+        self.model: Model | None = None
+        self.own: Setting = {}
+        self.original: Layer | None = None
+        self.preparation, self.exporting, self.rendering = Background(), Background(), Background()
+        self._target: Setting = {}
+        self._live: LiveLayers | None = None
+        self._labels = navigation.CanvasLabels(viewer)
+        # Settings that arrive before the next turn of the event loop share one refresh, so the latest wins.
+        self._refresh_timer = QTimer()
+        self._refresh_timer.setSingleShot(True)
+        self._refresh_timer.timeout.connect(self._refresh)
+        self.preparation.failed.connect(self._drop_subject)
+
+    def open(
+        self,
+        scan: Scan | Image,
+        age: float | None = None,
+        sex: str | None = None,
+        *,
+        model: ModelSource = None,
+        device: str | torch.device | None = None,
+        **others: Value | None,
+    ) -> None:
+        """Switch to a scan or an image layer, and prepare it in the background."""
+        loaded, chosen = load_model(model), choose_device(device)
+        own = own_setting(loaded.card.conditions, {"age": age, "sex": sex, **others})
+        the_scan, layer = layer_for_scan(self.viewer, scan)
+        self._drop_subject()
+        # Another person's image must not show through, or be taken for this one's original.
+        for other in self.viewer.layers:
+            if isinstance(other, Image):
+                other.visible = other is layer
+        self.model, self.own, self._target, self.original = loaded, own, dict(own), layer
+        self.preparation.start(
+            lambda progress: Subject(the_scan, model=loaded, device=chosen, progress=progress, **own),
+            self._show,
+        )
+        self.opened.emit()
+
+    @property
+    def setting(self) -> Setting:
+        return dict(self._target)
+
+    def set(self, **values: Value) -> None:
+        """Change any of the model's conditions at once."""
+        if self.model is None:
+            raise InputError("No subject is open.")
+        target = target_setting(self.model.card.conditions, self._target, values)
+        if target != self._target:
+            self._target = target
+            if self._live:
+                self._live.result = self._live.result.subject.counterfactual(**target)
+                self._refresh_timer.start(0)
+            self.setting_changed.emit()
+
+    def reset(self) -> None:
+        self.set(**self.own)
+
+    @property
+    def age(self) -> float | None:
+        return self._target.get("age")
+
+    @age.setter
+    def age(self, years: float) -> None:
+        self.set(age=years)
+
+    @property
+    def sex(self) -> str | None:
+        return self._target.get("sex")
+
+    @sex.setter
+    def sex(self, level: str) -> None:
+        self.set(sex=level)
+
+    @property
+    def view(self) -> str | None:
+        """One of "axial", "coronal", "sagittal" and "3D"."""
+        return navigation.current_view(self.viewer)
+
+    @view.setter
+    def view(self, name: str) -> None:
+        if name not in navigation.VIEWS:
+            raise InputError(f"The view must be one of {', '.join(navigation.VIEWS)}, not {name}.")
+        navigation.set_view(self.viewer, name)
+
+    @property
+    def ready(self) -> bool:
+        return self._live is not None
+
+    @property
+    def counterfactual(self) -> Counterfactual:
+        """The current setting's result. It does not change when the slider moves on."""
+        return self._ready().result
+
+    @property
+    def subject(self) -> Subject:
+        return self.counterfactual.subject
+
+    @property
+    def layers(self) -> Mapping[str, Layer]:
+        """The live layers that are in the viewer, by the keys that `show` takes."""
+        return dict(self._ready().layers)
+
+    def show(self, key: str, visible: bool = True) -> None:
+        """Show or hide "counterfactual", "difference", "displacement", "volume_change", "grid" or "arrows"."""
+        if key not in STYLES:
+            raise InputError(f"The layer must be one of {', '.join(STYLES)}, not {key}.")
+        self._ready().show(key, visible)
+
+    def export(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Save the current setting in the background, after any export that is under way."""
+        # A result of its own, so that the whole maps are freed once they are written.
+        result = self.subject.counterfactual(**self._target)
+        if self.exporting.busy:
+            self.exporting.wait()
+        self.exporting.start(
+            lambda progress: result.save(folder, overwrite=overwrite, progress=progress),
+            lambda _: self.exported.emit(Path(folder)),
+        )
+
+    def wait(self) -> None:
+        """Block until the visible layers hold the current setting and any export is written. It does not paint."""
+        live = self._ready()
+        self.exporting.wait()
+        while self._refresh_timer.isActive() or self.rendering.busy:
+            self.rendering.wait()
+            if self._refresh_timer.isActive():
+                self._refresh()
+        # Only with napari's asynchronous slicing, whose results arrive as events.
+        while not all(layer.loaded for layer in live.layers.values() if layer.visible):
+            QCoreApplication.processEvents()
+
+    def cancel(self) -> None:
+        """Stop preparing or exporting. A cancelled export leaves nothing behind."""
+        self.exporting.cancel()
+        if self.preparation.busy:
+            self._drop_subject()
+
+    def close(self) -> None:
+        """Stop all work and remove the live layers."""
+        self.cancel()
+        self._drop_subject()
+
+    def _ready(self) -> LiveLayers:
+        self.preparation.wait()
+        if self._live is None:
+            raise InputError("No subject is open.")
+        return self._live
+
+    def _drop_subject(self) -> None:
+        if self.preparation.busy:
+            self.preparation.cancel()
+        self.rendering.cancel()
+        self._refresh_timer.stop()
+        live, self._live = self._live, None
+        self.model, self.own, self._target, self.original = None, {}, {}, None
+        if live:
+            live.close()
+        self._update_caption()
+        self.opened.emit()
+
+    def _show(self, subject: Subject) -> None:
+        self._live = LiveLayers(self.viewer, subject.counterfactual(**self._target))
+        self._live.changed.connect(self._update_caption)
+        self._live.changed.connect(self.layers_changed.emit)
+        layer = self._live.layers["counterfactual"]
+        voxel = np.linalg.solve(subject.view_axes.affine, subject.aligned.world_from_template @ _VENTRICLES_TEMPLATE_MM)
+        self.viewer.dims.set_point(
+            range(self.viewer.dims.ndim - 3, self.viewer.dims.ndim), layer.data_to_world(voxel[:3].round())
+        )
+        self.viewer.layers.selection.active = layer
+        self.viewer.reset_view()
+        self._update_caption()
+        self.opened.emit()
+
+    def _refresh(self) -> None:
+        self._refresh_timer.stop()
+        if self._live and self.viewer.dims.ndisplay == 2:
+            self._live.refresh()
+            self._update_caption()
+        elif self._live and not self.rendering.busy:
+            self._render_volumes(self._live)
+
+    def _render_volumes(self, live: LiveLayers) -> None:
+        """Whole volumes take too long for the main thread. Settings that pass meanwhile are skipped."""
+        result, names = live.result, live.shown_maps()
+
+        def render(progress: Progress) -> Volumes:
+            volumes = {}
+            for index, name in enumerate(names):
+                progress(index / len(names), "Updating the 3D view")
+                volumes[name] = result.warp.render(name).cpu().numpy()
+            return volumes
+
+        def deliver(volumes: Volumes) -> None:
+            if live.result is result:
+                live.refresh((result, volumes))
+                self._update_caption()
+            else:
+                self._refresh_timer.start(0)
+
+        self.rendering.start(render, deliver)
+
+    def _update_caption(self) -> None:
+        live, caption = self._live, ""
+        if live and any(map(live.is_shown, STYLES)):
+            beyond = ", extrapolated" if live.result.extrapolated else ""
+            caption = f"{SYNTHETIC_MARK}{beyond}\n{describe(self._target)}\nfrom {describe(self.own)}"
+        self._labels.set_caption(caption)

@@ -1,0 +1,181 @@
+"""Choose the scan and the model, and say who was scanned."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from magicgui import widgets
+from napari.components import ViewerModel
+from napari.layers import Image
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QFileDialog, QGroupBox, QVBoxLayout
+
+from napari_countersynth.devices import available_devices
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.orientation import affine_from_axes
+from napari_countersynth.imaging.reading import SUFFIXES
+from napari_countersynth.imaging.sample import SAMPLE_PATH, SAMPLE_SETTING
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.models.bundle import Model, load_model
+from napari_countersynth.models.conditions import Categorical, Condition, Setting
+from napari_countersynth.viewer.live_array import LiveArray
+from napari_countersynth.viewer.scan_layers import UnknownGeometry, has_geometry, placement_of
+
+_AXES_HINT = (
+    "The side that each array axis runs towards, from L/R, A/P and S/I. "
+    "IPL is slices from the top down, rows from front to back, and columns towards the person's left."
+)
+
+
+class SubjectPanel(QGroupBox):
+    file_chosen = Signal(Path)
+    model_chosen = Signal(Path)
+    start_requested = Signal()
+
+    def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__("Subject")
+        self._viewer, self.model = viewer, load_model()
+        self.layer = widgets.ComboBox(label="Scan", choices=self._image_layers, tooltip="Any 3D image layer")
+        self.open_file = widgets.PushButton(text="Open…", tooltip="Open a T1 as NIfTI or MGZ")
+        self.open_sample = widgets.PushButton(text="Sample", tooltip="Colin27, a man of 28")
+        self.axes = widgets.LineEdit(label="Axes", tooltip=_AXES_HINT)
+        self.voxel_size = widgets.LineEdit(label="Voxel (mm)", tooltip="The voxel's size along each array axis")
+        self.axes.native.setPlaceholderText("such as IPL")
+        self.voxel_size.native.setPlaceholderText("such as 1.2 1 1")
+        self.choose_model = widgets.PushButton(tooltip="Choose another model's folder")
+        self.device = widgets.ComboBox(choices=available_devices(), tooltip="Where to compute")
+        self.start = widgets.PushButton(text="Start", tooltip="Align the scan and run the model")
+        self.values: dict[str, Any] = {}
+        self._model_row = _row(self.choose_model, self.device, label="Model")
+        self._form = widgets.Container(
+            widgets=[
+                self.layer,
+                _row(self.open_file, self.open_sample),
+                self.axes,
+                self.voxel_size,
+                self._model_row,
+            ]
+        )
+        self._form.margins = (0, 0, 0, 0)
+        layout = QVBoxLayout(self)
+        layout.addWidget(self._form.native)
+        layout.addWidget(self.start.native)
+        self.layer.native.setSizeAdjustPolicy(self.layer.native.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+
+        self._described: Image | None = None
+        self.use_model(self.model)
+        self.layer.changed.connect(self._on_layer_chosen)
+        self.open_file.changed.connect(self._ask_for_file)
+        self.open_sample.changed.connect(self._choose_sample)
+        self.choose_model.changed.connect(self._ask_for_model)
+        self.start.changed.connect(self._request_start)
+        for event in (
+            viewer.layers.events.inserted,
+            viewer.layers.events.removed,
+            viewer.layers.events.renamed,
+        ):
+            event.connect(self._on_layers_changed)
+        self._on_layer_chosen()
+
+    def use_model(self, model: Model) -> None:
+        """Ask for whatever the model's card is conditioned on."""
+        typed, self.model = self.own_values(), model
+        self.choose_model.text = model.card.name.replace("&", "&&")
+        for entry in self.values.values():
+            self._form.remove(entry)
+        self.values = {condition.name: self._entry(condition) for condition in model.card.conditions}
+        for entry in self.values.values():
+            self._form.insert(self._form.index(self._model_row), entry)
+        self.fill(typed)
+
+    def use_device(self, device: str | torch.device | None) -> None:
+        if device is not None:
+            self.device.value = next(name for name in available_devices() if name.startswith(str(device).lower()))
+
+    def fill(self, own: Setting) -> None:
+        for name, entry in self.values.items():
+            value = own.get(name, "")
+            if isinstance(entry, widgets.ComboBox):
+                entry.value = value if value in entry.choices else ""
+            else:
+                entry.value = f"{value:.10g}" if isinstance(value, float) else value or ""
+
+    def own_values(self) -> Setting:
+        texts = {name: entry.value.strip() for name, entry in self.values.items()}
+        numbers = {name for name, entry in self.values.items() if isinstance(entry, widgets.LineEdit)}
+        return {name: text.replace(",", ".") if name in numbers else text for name, text in texts.items() if text}
+
+    def source(self) -> Scan | Image:
+        """The chosen layer, or a scan made from it and the geometry that the user stated."""
+        layer = self.layer.value
+        if layer is None:
+            raise InputError("Open a scan first.")
+        if has_geometry(layer):
+            return layer
+        if not self.axes.value.strip() or not self.voxel_size.value.strip():
+            raise UnknownGeometry(
+                "This layer has no orientation. State its axes and voxel size: a guess could mirror the brain."
+            )
+        try:
+            sizes = tuple(float(size.strip(",").replace(",", ".")) for size in self.voxel_size.value.split())
+        except ValueError:
+            raise InputError(
+                f"Give the voxel size as three numbers with spaces between, not '{self.voxel_size.value}'."
+            ) from None
+        data = layer.data[0] if layer.multiscale else layer.data
+        return Scan(np.array(data), affine_from_axes(self.axes.value, sizes))
+
+    def _entry(self, condition: Condition) -> Any:
+        options: dict[str, Any] = {
+            "label": f"Own {condition.name}",
+            "tooltip": f"The person's real {condition.name} at the scan",
+        }
+        if isinstance(condition, Categorical):
+            return widgets.ComboBox(choices=["", *condition.levels], **options)
+        entry = widgets.LineEdit(**options)
+        low, high = condition.limits
+        entry.native.setPlaceholderText(f"{low:g} to {high:g} {condition.unit}")
+        entry.native.returnPressed.connect(self._request_start)
+        return entry
+
+    def _image_layers(self, _: object = None) -> list[tuple[str, Image]]:
+        images = (layer for layer in self._viewer.layers if isinstance(layer, Image))
+        return [(layer.name, layer) for layer in images if not isinstance(layer.data, LiveArray)]
+
+    def _on_layers_changed(self, event: Any) -> None:
+        self.layer.reset_choices()
+        # A scan that was just opened is the one to work on; a duplicate is only a snapshot.
+        if event.type == "inserted" and event.value in self.layer.choices and event.value.source.parent is None:
+            self.layer.value = event.value
+        self._on_layer_chosen()
+
+    def _on_layer_chosen(self) -> None:
+        layer = self.layer.value
+        self.axes.visible = self.voxel_size.visible = layer is not None and not has_geometry(layer)
+        if layer is not self._described:
+            # One person's details must never carry over to the next.
+            self._described, self.axes.value, self.voxel_size.value = layer, "", ""
+            place = placement_of(layer.data, layer.metadata) if layer is not None else None
+            self.fill(SAMPLE_SETTING if place and place.path == SAMPLE_PATH.resolve() and not place.synthetic else {})
+
+    def _ask_for_file(self) -> None:
+        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
+        if path := QFileDialog.getOpenFileName(self, "Open a T1 scan", "", f"Scans ({patterns});;All files (*)")[0]:
+            self.file_chosen.emit(Path(path))
+
+    def _choose_sample(self) -> None:
+        self.file_chosen.emit(SAMPLE_PATH)
+
+    def _ask_for_model(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
+            self.model_chosen.emit(Path(folder))
+
+    def _request_start(self) -> None:
+        self.start_requested.emit()
+
+
+def _row(*members: Any, label: str = " ") -> widgets.Container:
+    row = widgets.Container(widgets=members, layout="horizontal", labels=False, label=label)
+    row.margins = (0, 0, 0, 0)
+    return row

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.networks.blocks import DVF2DDF
+
+from napari_countersynth.fields.calculus import blur, jacobian_determinant, potential_flow
+from napari_countersynth.fields.flow import flow, peak_strain, steps_for
+from napari_countersynth.fields.sampling import (
+    grid_points,
+    resize,
+    sample,
+    transform_points,
+    transform_vectors,
+    unit_from_voxel,
+    unit_points,
+)
+
+SHAPE = (24, 30, 36)
+TO_UNIT = unit_from_voxel(SHAPE)
+seeds = st.integers(0, 2**31)
+
+
+def smooth_velocity(seed, peak_voxels=3.0):
+    """In voxels, and zero on the grid's faces."""
+    velocity = blur(torch.randn(3, *SHAPE, generator=torch.Generator().manual_seed(seed)), 3.0)
+    velocity = velocity * (1 - unit_points(SHAPE) ** 2).prod(0) ** 2
+    return velocity * peak_voxels / velocity.abs().max()
+
+
+def integrated(velocity_voxels, points, time=1.0):
+    velocity = transform_vectors(TO_UNIT, velocity_voxels)
+    return flow(velocity, points, steps_for(peak_strain(velocity)), time=time)
+
+
+@given(st.tuples(st.floats(0, 9), st.floats(0, 19), st.floats(0, 29)), st.integers(1, 5))
+def test_sampling_is_linear_and_keeps_axis_order(voxel, count):
+    volume = torch.arange(6000.0).reshape(1, 10, 20, 30)
+    points = transform_points(unit_from_voxel((10, 20, 30)), torch.tensor(voxel)[:, None].repeat(1, count))
+    assert sample(volume, points)[0].tolist() == pytest.approx([np.dot(voxel, (600, 30, 1))] * count, abs=0.01)
+
+
+def test_resize_agrees_with_torch():
+    volume = torch.rand(2, 5, 6, 7)
+    expected = torch.nn.functional.interpolate(volume[None], (9, 4, 20), mode="trilinear", align_corners=True)[0]
+    torch.testing.assert_close(resize(volume, (9, 4, 20)), expected)
+
+
+@given(seeds)
+def test_flow_agrees_with_monai_scaling_and_squaring(seed):
+    velocity = smooth_velocity(seed)
+    ours = transform_vectors(np.linalg.inv(TO_UNIT), integrated(velocity, unit_points(SHAPE)))
+    theirs = DVF2DDF(7)(velocity[None])[0]
+    assert (theirs - velocity).abs().max() > 0.1, "the field must be strong enough to need integrating"
+    assert (ours - theirs).abs().max() < 0.15
+    assert (ours - theirs).abs().mean() < 0.003
+
+
+@given(seeds)
+def test_negated_velocity_is_the_inverse(seed):
+    velocity, points = smooth_velocity(seed), unit_points(SHAPE)
+    there = integrated(velocity, points)
+    missed = transform_vectors(np.linalg.inv(TO_UNIT), there + integrated(velocity, points + there, time=-1))
+    assert missed.abs().max() < 0.15
+
+
+@given(seeds)
+def test_a_field_that_would_fold_as_a_displacement_does_not_as_a_flow(seed):
+    velocity = smooth_velocity(seed, peak_voxels=12)
+    displacement = transform_vectors(np.linalg.inv(TO_UNIT), integrated(velocity, unit_points(SHAPE)))
+    assert jacobian_determinant(velocity).min() < 0 < jacobian_determinant(displacement).min()
+
+
+@given(seeds)
+def test_jacobian_of_an_affine_map_is_its_determinant(seed):
+    gradient = np.random.default_rng(seed).uniform(-0.4, 0.4, (4, 4))
+    determinants = jacobian_determinant(grid_points((5, 6, 7), gradient))
+    np.testing.assert_allclose(determinants, np.linalg.det(np.eye(3) + gradient[:3, :3]), atol=1e-5)
+
+
+def test_potential_flow_has_the_divergence_asked_for():
+    sources = blur(torch.randn(*SHAPE, generator=torch.Generator().manual_seed(0)), 3.0)
+    velocity = potential_flow(sources)
+    divergence = sum(torch.gradient(velocity[axis], dim=axis)[0] for axis in range(3))
+    inner = (slice(3, -3),) * 3
+    assert (divergence - (sources - sources.mean()))[inner].abs().max() < 0.08 * sources.abs().max()

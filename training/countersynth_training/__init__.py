@@ -1,0 +1,1 @@
+"""Train and evaluate CounterSynth models, with no GUI."""

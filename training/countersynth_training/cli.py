@@ -1,0 +1,157 @@
+"""The `countersynth-train` command. Heavy imports wait until a subcommand runs."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from napari_countersynth.commands import run_command
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return run_command(_parser(), arguments)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("countersynth-train", description="Train and evaluate CounterSynth models.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    prepare = commands.add_parser("prepare", help="align a cohort's scans and cache them")
+    prepare.add_argument("folder", type=Path, help="a BIDS folder, or any folder of T1 scans")
+    prepare.add_argument("--table", type=Path, help="CSV, TSV or Excel table of people (default: the folder's own)")
+    prepare.add_argument(
+        "--regions", type=Path, help="folder of region maps (default: a BIDS derivative, or a model's)"
+    )
+    prepare.add_argument("--sex-codes", type=_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
+    prepare.add_argument("--seed", type=int, default=0, help="draws the split, where the table has none")
+    prepare.add_argument("--jobs", type=int, default=-1, help="processes (default: one for each core)")
+    prepare.set_defaults(run=_prepare)
+
+    train = commands.add_parser("counterfactual", help="train a generator, or resume its run")
+    train.add_argument("cohort", type=Path, help="the output of prepare")
+    train.add_argument(
+        "--recipe", default="anatomical", help="anatomical (default), paper, population, lgan, or a TOML file"
+    )
+    train.add_argument(
+        "--condition",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="replaces the recipe's conditions; repeatable",
+    )
+    train.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe; repeatable")
+    train.add_argument("--workers", type=int, default=0, help="processes that load examples (default: none)")
+    train.set_defaults(run=_train)
+
+    evaluate = commands.add_parser("evaluate", help="measure models, and write a JSON and an HTML report")
+    evaluate.add_argument("cohort", type=Path, help="the output of prepare")
+    evaluate.add_argument(
+        "--model",
+        action="append",
+        default=[],
+        metavar="BUNDLE",
+        help="a bundle, or 'identity'; repeatable (default: the shipped model)",
+    )
+    evaluate.add_argument("--split", choices=["test", "val"], default="test")
+    evaluate.add_argument("--predictor-epochs", type=int, default=60, help="how long each SFCN trains (default: 60)")
+    evaluate.add_argument(
+        "--fid-network",
+        default="timm/resnet18.a1_in1k",
+        help="a ResNet-18 on Hugging Face, its safetensors file, or 'none'",
+    )
+    evaluate.add_argument("--update-cards", action="store_true", help="also write the results into each bundle's card")
+    evaluate.set_defaults(run=_evaluate)
+
+    for command in (train, evaluate):
+        command.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
+    for command in (prepare, train, evaluate):
+        command.add_argument("--out", type=Path, required=True, help="the folder to write")
+        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    return parser
+
+
+def _codes(text: str) -> dict[str, str]:
+    pairs = [pair.replace(" ", "").partition("=") for pair in text.split(",")]
+    if not all(code and sex.upper() in ("F", "M", "FEMALE", "MALE") for code, _, sex in pairs):
+        raise argparse.ArgumentTypeError(f"'{text}' must look like 1=M,2=F")
+    return {code: sex for code, _, sex in pairs}
+
+
+def _list_left_out(problems: Sequence[tuple[str, str]]) -> None:
+    if problems:
+        print(
+            f"Left out ({len(problems)}):",
+            *(f"  {name}: {why}" for name, why in problems),
+            sep="\n",
+            file=sys.stderr,
+        )
+
+
+def _prepare(options: argparse.Namespace) -> None:
+    from countersynth_training.cohorts.prepare import prepare
+
+    cohort = prepare(
+        options.folder,
+        options.out,
+        table=options.table,
+        regions=options.regions,
+        sex_codes=options.sex_codes,
+        seed=options.seed,
+        jobs=options.jobs,
+        overwrite=options.overwrite,
+    )
+    _list_left_out(cohort.index.problems)
+    sizes = ", ".join(f"{len(cohort.split(name))} {name}" for name in ("train", "val", "test"))
+    print(f"Prepared {sizes}. Look over {options.out / 'alignments-001.png'} before training.")
+
+
+def _train(options: argparse.Namespace) -> None:
+    from countersynth_training.cohorts.cache import Cohort
+    from countersynth_training.counterfactual.recipe import read_recipe
+    from countersynth_training.counterfactual.trainer import train
+
+    cohort = Cohort(options.cohort)
+    recipe = read_recipe(options.recipe, options.set).fitted_to(cohort, options.condition)
+    _list_left_out(cohort.unusable(recipe.conditions))
+    # Cards are passed around, so the command names no folder of the user's.
+    words = [
+        "countersynth-train",
+        "counterfactual",
+        "COHORT",
+        "--recipe",
+        Path(options.recipe).name,
+        "--out",
+        "RUN",
+    ]
+    words += [
+        word for flag in ("condition", "set") for value in getattr(options, flag) for word in (f"--{flag}", value)
+    ]
+    bundle = train(
+        cohort,
+        recipe,
+        options.out,
+        device=options.device,
+        workers=options.workers,
+        overwrite=options.overwrite,
+        command=shlex.join(words),
+    )
+    print(f"The model is in {bundle}")
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from countersynth_training.cohorts.cache import Cohort
+    from countersynth_training.evaluation.run import evaluate
+
+    report = evaluate(
+        Cohort(options.cohort),
+        options.model,
+        options.out,
+        split=options.split,
+        predictor_epochs=options.predictor_epochs,
+        fid_network=None if options.fid_network == "none" else options.fid_network,
+        device=options.device,
+        update_cards=options.update_cards,
+        overwrite=options.overwrite,
+    )
+    print(f"The report is {report}")

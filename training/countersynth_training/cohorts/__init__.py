@@ -1,0 +1,1 @@
+"""From a folder of scans and a table of people to a cache that training streams from."""

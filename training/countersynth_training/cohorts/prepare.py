@@ -1,0 +1,122 @@
+"""Align a cohort's scans in parallel, and cache them."""
+
+import hashlib
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed, parallel_config
+from tqdm import tqdm
+
+from countersynth_training.cohorts import regions as region_maps
+from countersynth_training.cohorts.cache import INDEX_FILE, SCAN_FOLDER, CachedScan, Cohort, Index, Record
+from countersynth_training.cohorts.contact_sheet import write_contact_sheets
+from countersynth_training.cohorts.discovery import Entry, assign_splits, list_cohort
+from napari_countersynth.errors import InputError
+from napari_countersynth.files import check_writable, staged_file
+from napari_countersynth.imaging.checks import AlignedHead, align_t1
+from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
+from napari_countersynth.imaging.volume import Volume
+
+_FINEST_SPACING_MM = 1.0
+_KEPT_AROUND_CENTRE_MM = np.array([100, 118, 100])  # the brain, skull and scalp, with room for augmentation
+
+
+def prepare(
+    folder: Path,
+    out: Path,
+    *,
+    table: Path | None = None,
+    regions: Path | None = None,
+    sex_codes: Mapping[str, str] | None = None,
+    seed: int = 0,
+    jobs: int = -1,
+    overwrite: bool = False,
+) -> Cohort:
+    """Cache the cohort in `folder`. Scans that an earlier or interrupted run cached are not aligned again."""
+    check_writable(out, [INDEX_FILE], overwrite=overwrite)
+    listing = list_cohort(folder, table, sex_codes)
+    regions = regions or region_maps.find_region_folder(folder)
+    structures = region_maps.read_regions(regions) if regions else region_maps.model_regions()
+    splits = assign_splits(listing.entries, seed)
+    entries = [entry for entry in listing.entries if entry.person in splits]
+    problems = listing.problems + [
+        (entry.name, "has no split") for entry in listing.entries if entry.person not in splits
+    ]
+
+    records = []
+    with parallel_config("loky", inner_max_num_threads=1):
+        work = (delayed(_prepared)(entry, splits[entry.person], out, regions, structures) for entry in entries)
+        outcomes = Parallel(jobs, return_as="generator")(work)
+        for entry, outcome in zip(entries, tqdm(outcomes, "Aligning", len(entries), unit="scan"), strict=True):
+            if isinstance(outcome, Record):
+                records.append(outcome)
+            else:
+                problems.append((entry.name, outcome))
+    if not records:
+        listed = "".join(f"\n  {name}: {why}" for name, why in problems)
+        raise InputError(f"No scan in {folder} could be prepared.{listed}")
+
+    source = f"the maps in '{regions.name}'" if regions else "model-labelled by the shipped generator"
+    index = Index(
+        name=folder.resolve().name,
+        regions=structures,
+        region_source=source,
+        records=records,
+        problems=problems,
+    )
+    with staged_file(out / INDEX_FILE, overwrite=overwrite) as scratch:
+        scratch.write_text(index.model_dump_json(indent=1), encoding="utf-8")
+    cohort = Cohort(out)
+    write_contact_sheets(cohort)
+    return cohort
+
+
+def _prepared(
+    entry: Entry, split: str, out: Path, regions: Path | None, structures: list[region_maps.Region]
+) -> Record | str:
+    """The scan's record, or why it has none."""
+    try:
+        scan = load(entry.path)
+        if scan.synthetic:
+            raise InputError("is synthetic, and models learn from real scans only")
+        label_path = region_maps.find_map(regions, entry.path) if regions else None
+        labels = region_maps.load_map(label_path, structures) if label_path else None
+        contents = hashlib.sha256(f"{scan.file_sha256}{structures}".encode() + scan.data.tobytes())
+        contents.update(labels.voxels.numpy().tobytes() + labels.affine.tobytes() if labels else b"")
+        path = out / SCAN_FOLDER / f"{contents.hexdigest()[:24]}.safetensors"
+        if not path.exists():
+            aligned = align_t1(scan)
+            head = _cropped(aligned.head, aligned.world_from_template).coarsened(_FINEST_SPACING_MM)
+            labels = _cropped(labels or region_maps.label_by_model(aligned), aligned.world_from_template)
+            CachedScan(AlignedHead(head, aligned.world_from_template, aligned.match), labels).save(path)
+    except InputError as error:
+        return str(error).replace(str(entry.path), entry.path.name)
+    cached = CachedScan.load(path)
+    counts = torch.bincount(cached.labels.voxels.flatten().long(), minlength=len(structures)).double()
+    volumes_ml = counts * abs(np.linalg.det(cached.labels.affine)) / 1000
+    return Record(
+        name=entry.name,
+        person=entry.person,
+        split=split,
+        values=entry.values,
+        file=path.name,
+        match=cached.aligned.match,
+        volumes_ml=volumes_ml.round(decimals=3).tolist(),
+    )
+
+
+def _cropped(volume: Volume, world_from_template: np.ndarray) -> Volume:
+    corners = BRAIN_CENTRE_MM + _KEPT_AROUND_CENTRE_MM * np.array(list(itertools.product((-1, 1), repeat=3)))
+    voxel_from_template = np.linalg.inv(volume.affine) @ world_from_template
+    voxels = corners @ voxel_from_template[:3, :3].T + voxel_from_template[:3, 3]
+    low, high = np.floor(voxels.min(0)).clip(0).astype(int), np.ceil(voxels.max(0)).clip(0).astype(int)
+    cropped = volume.voxels[:, low[0] : high[0], low[1] : high[1], low[2] : high[2]]
+    if min(cropped.shape[1:]) < 2:
+        raise InputError("its region map lies elsewhere than its scan")
+    affine = volume.affine.copy()
+    affine[:3, 3] += affine[:3, :3] @ low
+    return Volume(cropped, affine)

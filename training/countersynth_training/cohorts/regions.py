@@ -1,0 +1,95 @@
+"""Region maps: the cohort's own, or ones labelled by the shipped model."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+
+from countersynth_training.cohorts.table import read_table
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.checks import AlignedHead
+from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.volume import Volume
+from napari_countersynth.models.anatomical import REGIONS
+from napari_countersynth.models.bundle import load_model
+
+TABLE_FILE = "dseg.tsv"
+
+
+class Region(BaseModel, frozen=True):
+    """A structure, pooled over both sides. Cached maps hold indices into a list of these."""
+
+    name: str
+    group: str
+    labels: tuple[int, ...] = ()
+    """Its values in the cohort's own maps."""
+
+
+MODEL_REGIONS = [Region(name=name, group=name) for name in REGIONS]
+# Every list starts with these, so that their indices are the same for all cohorts.
+OUTSIDE, LESION, UNNAMED = 0, 1, 2
+_FIXED = [MODEL_REGIONS[0], MODEL_REGIONS[-1], Region(name="unnamed", group="csf")]
+
+
+def model_regions() -> list[Region]:
+    return _FIXED + MODEL_REGIONS[1:-1]
+
+
+def find_region_folder(cohort: Path) -> Path | None:
+    """The BIDS derivative that holds region maps, if there is exactly one."""
+    tables = [path for path in cohort.glob(f"derivatives/*/{TABLE_FILE}") if b"group" in path.read_bytes()[:200]]
+    return tables[0].parent if len(tables) == 1 else None
+
+
+def read_regions(folder: Path) -> list[Region]:
+    """The structures in `folder`'s table, which has the columns index, name and group."""
+    pooled: dict[tuple[str, str], list[int]] = {}
+    for row in read_table(folder / TABLE_FILE, key="index"):
+        index, name, group = (row.values.get(column, "") for column in ("index", "name", "group"))
+        if not index.isdecimal() or group.casefold() not in REGIONS[1:]:
+            raise InputError(
+                f"Line {row.line} of {folder / TABLE_FILE} needs a whole-number index, "
+                f"and a group from: {', '.join(REGIONS[1:])}."
+            )
+        sideless = re.sub(r"^(left|right)[-_ ]|[-_ ](l|r|left|right)$", "", name, flags=re.IGNORECASE)
+        # Too small to be seen within the lateral ventricles' total, so they are a group of their own.
+        is_horn = re.search(r"inf.*lat.*vent|temporal.?horn", name, re.IGNORECASE)
+        pooled.setdefault((sideless, "temporal horns" if is_horn else group.casefold()), []).append(int(index))
+    return _FIXED + [Region(name=name, group=group, labels=tuple(labels)) for (name, group), labels in pooled.items()]
+
+
+def find_map(folder: Path, scan: Path) -> Path:
+    """The map named as the scan is, with `_dseg` in place of any `_T1w`."""
+    stem = re.sub(r"([-_]t1w?)?\.(nii|nii\.gz|mgz|mgh|hdr)$", "", scan.name, flags=re.IGNORECASE)
+    found = _maps_in(folder).get(stem)
+    if found is None:
+        raise InputError(f"has no region map named {stem}_dseg in {folder.name}")
+    return found
+
+
+@cache
+def _maps_in(folder: Path) -> dict[str, Path]:
+    paths = [path for path in folder.rglob("*_dseg.*") if path.suffix not in (".json", ".tsv")]
+    return {path.name.partition("_dseg.")[0]: path for path in paths}
+
+
+def load_map(path: Path, regions: list[Region]) -> Volume:
+    labels = load(path)
+    values, inverse = np.unique(labels.data, return_inverse=True)
+    index_of = {0: OUTSIDE} | {label: index for index, region in enumerate(regions) for label in region.labels}
+    indices = np.array([index_of.get(int(value), UNNAMED) for value in values], dtype=np.float32)
+    return Volume(torch.from_numpy(indices[inverse].reshape(1, *labels.data.shape)), labels.affine)
+
+
+@torch.no_grad()
+def label_by_model(aligned: AlignedHead) -> Volume:
+    """A map of `model_regions()`, from the shipped generator's segmentation."""
+    generator = load_model().generator
+    # The segmentation does not depend on the setting.
+    setting = torch.zeros(1, generator.field_count)
+    logits = generator(aligned.view(generator.grid)[None], setting, setting[None]).regions
+    indices = torch.tensor([model_regions().index(region) for region in MODEL_REGIONS], dtype=torch.float32)
+    return Volume(indices[logits.argmax(1)], aligned.world_from_template @ generator.grid.template_from_voxel)

@@ -1,0 +1,126 @@
+"""Read a table of people as it was typed or exported: CSV, TSV or Excel."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from napari_countersynth.errors import InputError
+from napari_countersynth.models.conditions import SEX_SPELLINGS
+
+Cells = list[list[str]]
+
+_COLUMN_NAMES = {
+    "id": r"(participant|subject|patient|person|ixi)?_?id|participant|subject|patient|person|eid",
+    "age": r"age(_(in_)?(years?|yrs?|y)|_at_scan)?",
+    "sex": r"(sex|gender)(_id)?|m_f",
+    "session": r"(session|visit)(_id)?",
+    "file": r"file(_?name)?|path",
+}
+_SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+}
+_MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "-", "?"}
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    values: dict[str, str]
+    """By column name in lower case, with missing values left out."""
+
+
+def read_table(path: Path, sex_codes: Mapping[str, str] | None = None, *, key: str = "id") -> list[Row]:
+    """The rows under the first header that has a `key` column. Sex becomes F or M where its spelling says which."""
+    for cells in _candidate_grids(path):
+        for index, header in enumerate(cells):
+            names = [column_name(cell) for cell in header]
+            if key in names and sum(map(bool, names)) > 1:
+                _refuse_repeats(path, names)
+                codes = _sex_codes(header[names.index("sex")] if "sex" in names else "", sex_codes or {})
+                lines = enumerate(cells[index + 1 :], start=index + 2)
+                rows = [_row(path, line, row, names, codes) for line, row in lines if row != header]
+                return [row for row in rows if row.values]
+    raise InputError(f"{path} has no header row with an ID column, such as participant_id, subject or id.")
+
+
+def column_name(heading: str) -> str:
+    """For example "Age (years)" becomes "age", and "Scanner site" becomes "scanner_site"."""
+    plain = re.sub(r"\W+", "_", re.sub(r"[(\[].*?[)\]]", "", heading).casefold()).strip("_")
+    if plain == "age" and re.search(r"month|week|day", heading, re.IGNORECASE):
+        raise InputError(f"The column '{heading}' is not in years. Give ages in years.")
+    return next((name for name, pattern in _COLUMN_NAMES.items() if re.fullmatch(pattern, plain)), plain)
+
+
+def number(text: str) -> float:
+    """A number with a decimal point or comma. Raises `ValueError` for anything else."""
+    return float(text.replace(",", "."))
+
+
+def split_name(text: str) -> str | None:
+    return _SPLITS.get(text.casefold())
+
+
+def _candidate_grids(path: Path) -> Iterator[Cells]:
+    """Each sheet of a workbook, or the text as cut by each separator."""
+    if not path.is_file():
+        raise InputError(f"The table {path} does not exist.")
+    try:
+        if path.suffix.lower() in (".xls", ".xlsx", ".xlsm", ".ods"):
+            workbook = CalamineWorkbook.from_path(path)
+            for name in workbook.sheet_names:
+                sheet = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                yield [[_cell_text(cell) for cell in row] for row in sheet]
+        else:
+            text = path.read_text(encoding="utf-8-sig")
+            for separator in "\t;,|":
+                yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as an Excel workbook.") from error
+    except (CalamineError, csv.Error) as error:
+        raise InputError(f"{path} cannot be read as a table ({error}).") from error
+
+
+def _cell_text(cell: object) -> str:
+    """Excel holds every number as a float, IDs and codes too."""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def _refuse_repeats(path: Path, names: Sequence[str]) -> None:
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise InputError(f"{path} has more than one column that reads as '{name}'. Rename all but one.")
+
+
+def _sex_codes(heading: str, given: Mapping[str, str]) -> dict[str, str]:
+    """Spellings, plus codes that the user gave or that the heading states, as IXI's "SEX_ID (1=m, 2=f)" does."""
+    stated = dict(re.findall(r"(\w+)\s*=\s*(\w+)", heading))
+    codes = {code.casefold(): SEX_SPELLINGS.get(sex.casefold()) for code, sex in (stated | dict(given)).items()}
+    return SEX_SPELLINGS | {code: sex for code, sex in codes.items() if sex}
+
+
+def _row(path: Path, line: int, cells: Sequence[str], names: Sequence[str], sex_codes: Mapping[str, str]) -> Row:
+    if any(cell.strip() for cell in cells[len(names) :]):
+        raise InputError(
+            f"Line {line} of {path} has more cells than the header. Put quotes around values that hold a separator."
+        )
+    stripped = zip(names, (cell.strip() for cell in cells), strict=False)
+    values = {name: text for name, text in stripped if name and text.casefold() not in _MISSING}
+    if "sex" in values:
+        sex = values["sex"].casefold().removesuffix(".0")
+        if sex.isdigit() and not any(code.isdigit() for code in sex_codes):
+            raise InputError(
+                f"Line {line} of {path} codes sex as {sex}, which could mean either. "
+                "Say which is which, for example with --sex-codes 1=M,2=F."
+            )
+        values["sex"] = sex_codes.get(sex, values["sex"])
+    return Row(line, values)

@@ -1,0 +1,1 @@
+"""Train a counterfactual generator on a prepared cohort."""

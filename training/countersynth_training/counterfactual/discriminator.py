@@ -1,0 +1,45 @@
+"""The paper's discriminator, with a real/fake head and one head for each condition."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from napari_countersynth.models.conditions import Condition, Setting
+
+_WIDTHS = (1, 16, 32, 64, 128, 256)
+
+
+class Discriminator(nn.Module):
+    """Fully convolutional, as in pix2pix. It has no normalisation, so R1 sees each image by itself."""
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        super().__init__()
+        self.conditions = conditions
+        self.head_sizes = [1 if c.kind == "continuous" else len(c.anchors) for c in conditions]
+        layers: list[nn.Module] = []
+        for inputs, outputs in itertools.pairwise(_WIDTHS):
+            convolution = nn.Conv3d(inputs, outputs, 3, stride=2, padding=1)
+            nn.init.kaiming_normal_(convolution.weight, a=0.2)
+            layers += [convolution, nn.LeakyReLU(0.2)]
+        self.layers = nn.Sequential(*layers, nn.Conv3d(_WIDTHS[-1], 1 + sum(self.head_sizes), 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """For each image, the logit that it is real, and then each condition's outputs."""
+        return self.layers(images.contiguous(memory_format=torch.channels_last_3d)).float().mean((2, 3, 4))
+
+    def classification_loss(self, outputs: Tensor, settings: Sequence[Setting]) -> Tensor:
+        """For each image: squared error for numbers, and cross-entropy for levels and bins."""
+        losses = []
+        for condition, head in zip(self.conditions, outputs[:, 1:].split(self.head_sizes, dim=1), strict=True):
+            values = [setting[condition.name] for setting in settings]
+            if condition.kind == "continuous":
+                low, high = condition.trained_range or condition.limits
+                # A uniform value gets unit variance, so this head starts about as wrong as the others.
+                losses.append((head[:, 0] - (head.new_tensor(values) - (low + high) / 2) / (high - low) * 12**0.5) ** 2)
+            else:
+                levels = head.new_tensor([condition.position(value) for value in values]).long()
+                losses.append(F.cross_entropy(head, levels, reduction="none"))
+        return torch.stack(losses).sum(0)

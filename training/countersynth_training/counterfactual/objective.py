@@ -1,0 +1,134 @@
+"""Every loss of a training step, behind one module so that DDP can wrap it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.random import Generator as Rng
+from torch import Tensor, nn
+
+from countersynth_training.augmentation import augmented_intensities, augmented_points
+from countersynth_training.cohorts.regions import OUTSIDE
+from countersynth_training.counterfactual.additive_mask import AdditiveMask
+from countersynth_training.counterfactual.anatomy import AnatomyLoss
+from countersynth_training.counterfactual.discriminator import Discriminator
+from countersynth_training.counterfactual.examples import Example, random_target
+from countersynth_training.counterfactual.recipe import Recipe
+from countersynth_training.counterfactual.synthesis import roughness, synthesise
+from napari_countersynth.fields.calculus import blur
+from napari_countersynth.fields.sampling import sample
+from napari_countersynth.models.conditions import Categorical, Setting
+from napari_countersynth.models.generator import Generator, Prediction
+
+Losses = dict[str, Tensor]
+
+# Xia et al. weigh these 100 and 10 against a critic that is not bounded; the ratio is kept.
+_MASK_IDENTITY, _MASK_RECONSTRUCTION = 30.0, 3.0
+
+
+class Objective(nn.Module):
+    """The generator's and discriminator's weighted losses. Their sum gives each network its own gradient."""
+
+    def __init__(self, recipe: Recipe, generator: Generator, anatomy: AnatomyLoss | None) -> None:
+        super().__init__()
+        self.recipe, self.generator, self.anatomy = recipe, generator, anatomy
+        self.discriminator = Discriminator(recipe.conditions)
+        # A category's regional differences are mostly noise in a small cohort; the population's field serves it.
+        self.graded = [c for c in recipe.conditions if anatomy and not isinstance(c, Categorical)]
+
+    def forward(self, examples: Sequence[Example], *, adversarial: bool, r1: bool = False) -> Losses:
+        rngs = [np.random.default_rng(example.seed) for example in examples]
+        targets = [self._targets(rng, example.own, adversarial) for rng, example in zip(rngs, examples, strict=True)]
+        images = torch.stack([example.image for example in examples])
+        with self._autocast(images.device):
+            prediction = self.generator(
+                images,
+                self.generator.encoded([example.own for example in examples]),
+                torch.stack([self.generator.encoded(settings) for settings in targets]),
+            )
+        terms = defaultdict(list)
+        for index, (rng, example) in enumerate(zip(rngs, examples, strict=True)):
+            its_own = Prediction._make(None if part is None else part[index] for part in prediction)
+            for name, loss in self._regularisers(rng, example, its_own, targets[index]).items():
+                terms[name].append(loss)
+        losses = {name: torch.stack(values).mean() for name, values in terms.items()}
+        if adversarial:
+            losses |= self._adversarial(rngs, examples, prediction.change[:, 0], [first for first, *_ in targets], r1)
+        return losses
+
+    def _autocast(self, device: torch.device) -> torch.autocast:
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        enabled = self.recipe.precision == "bfloat16" or (self.recipe.precision == "auto" and native)
+        return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+    def _targets(self, rng: Rng, own: Setting, adversarial: bool) -> list[Setting]:
+        """The discriminator judges the first, and the anatomical or reconstruction terms the last."""
+        targets = []
+        if adversarial or not self.graded:
+            targets.append(random_target(rng, self.recipe.conditions, own))
+        if self.graded:
+            targets.append(random_target(rng, self.graded, own, extrapolate=True))
+        return [*targets, own] if isinstance(self.generator, AdditiveMask) else targets
+
+    def _regularisers(self, rng: Rng, example: Example, prediction: Prediction, targets: Sequence[Setting]) -> Losses:
+        first, last = prediction.change[0], prediction.change[-1]
+        encodings = self.generator.encoded([example.own, *targets])
+        distances = (encodings[1:] - encodings[0]).abs()
+        if isinstance(self.generator, AdditiveMask):
+            identity = _MASK_IDENTITY * first.abs().mean() * torch.exp(-distances[0].mean())
+            return {"identity": identity, "reconstruction": _MASK_RECONSTRUCTION * last.abs().mean()}
+        losses = {"smoothness": self.recipe.smoothness * roughness(last, self.recipe.grid)}
+        if self.anatomy and (weights := self.recipe.anatomy):
+            assert prediction.regions is not None
+            assert prediction.mobile is not None
+            losses["skull"] = weights.skull * self.anatomy.skull(example, last)
+            if self.graded:
+                regions, tissue = self.anatomy.volumes(rng, example, last, targets[-1])
+                losses |= {"regions": weights.regions * regions, "tissue": weights.tissue * tissue}
+            # Errors grow with the size of the change, and the largest changes must not drown out the rest.
+            losses = {name: loss * 2 / (1 + distances[-1].sum()) for name, loss in losses.items()}
+            segmentation = self.anatomy.segmentation(rng, example, prediction.regions, prediction.mobile)
+            losses["segmentation"] = weights.segmentation * segmentation
+        return losses
+
+    def _adversarial(
+        self,
+        rngs: Sequence[Rng],
+        examples: Sequence[Example],
+        changes: Tensor,
+        targets: Sequence[Setting],
+        r1: bool,
+    ) -> Losses:
+        weights, discriminator = self.recipe.adversarial, self.discriminator
+        assert weights
+        pairs = [self._real_and_fake(*each) for each in zip(rngs, examples, changes, strict=True)]
+        real, fake = (torch.stack(images) for images in zip(*pairs, strict=True))
+        counts = real.new_tensor([example.typical for example in examples]) / len(examples)
+        frozen = {name: parameter.detach() for name, parameter in discriminator.named_parameters()}
+        with self._autocast(real.device):
+            on_real, on_fake = discriminator(real.requires_grad_(r1)), discriminator(fake.detach())
+            for_generator = torch.func.functional_call(discriminator, frozen, fake)
+        losses = {
+            "realism": weights.realism * F.softplus(-for_generator[:, 0]),
+            "classification": weights.classification * discriminator.classification_loss(for_generator, targets),
+            "discriminator/realism": F.softplus(-on_real[:, 0]) + F.softplus(on_fake[:, 0]),
+            "discriminator/classification": discriminator.classification_loss(on_real, [e.own for e in examples]),
+        }
+        if r1:
+            (slope,) = torch.autograd.grad(on_real[:, 0].sum(), real, create_graph=True)
+            losses["discriminator/r1"] = weights.r1 * weights.r1_every * slope.square().flatten(1).sum(1)
+        return {name: loss @ counts for name, loss in losses.items()}
+
+    def _real_and_fake(self, rng: Rng, example: Example, change: Tensor) -> tuple[Tensor, Tensor]:
+        """What the discriminator sees of a scan and of its counterfactual, each under its own augmentation."""
+        assert self.recipe.adversarial
+        grid, probability = self.recipe.grid, self.recipe.adversarial.augmentation_probability
+        image = example.clean
+        if self.anatomy:
+            # The skull may not move, so what it tells of age and sex must not be asked of the generator.
+            image = image * blur((example.labels != OUTSIDE).float(), 0.7)
+        real = sample(image, augmented_points(rng, grid, probability, image.device))
+        fake = synthesise(image, change, grid, augmented_points(rng, grid, probability, image.device))
+        return augmented_intensities(rng, real, probability), augmented_intensities(rng, fake, probability)

@@ -1,0 +1,194 @@
+"""The training loop: one process, or many under torchrun."""
+
+import hashlib
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import torch
+import torch.distributed as distributed
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from countersynth_training.cohorts.cache import Cohort
+from countersynth_training.counterfactual.card import training_card
+from countersynth_training.counterfactual.checkpoint import (
+    CHECKPOINT_FILE,
+    RunState,
+    read_state,
+    restore,
+    save_checkpoint,
+)
+from countersynth_training.counterfactual.examples import Example, Examples
+from countersynth_training.counterfactual.initialisation import build_objective, build_optimiser, warm_start
+from countersynth_training.counterfactual.recipe import Recipe
+from countersynth_training.counterfactual.validation import Validator
+from napari_countersynth.devices import choose_device
+from napari_countersynth.errors import InputError
+from napari_countersynth.files import check_writable
+from napari_countersynth.models.bundle import CARD_FILE, WEIGHTS_FILE, Model
+
+MODEL_FOLDER = "model"
+_WARM_UP_SHARE = 0.02
+_MAX_GRADIENT_NORM = 5.0
+
+
+def train(
+    cohort: Cohort,
+    recipe: Recipe,
+    out: Path,
+    *,
+    device: str | None = None,
+    workers: int = 0,
+    overwrite: bool = False,
+    command: str = "",
+) -> Path:
+    """Train, or resume the run in `out`, and give the path of the bundle that did best on validation."""
+    with _process_group(device) as chosen:
+        Trainer(cohort, recipe, chosen, workers).run(out, overwrite=overwrite, command=command)
+    return out / MODEL_FOLDER
+
+
+@contextmanager
+def _process_group(device: str | None) -> Iterator[torch.device]:
+    # Training needs grid_sample's 3D gradient, which MPS lacks.
+    chosen = choose_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if not distributed.is_torchelastic_launched():
+        yield chosen
+        return
+    if chosen.type == "cuda":
+        chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(chosen)
+    distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    try:
+        yield chosen
+    finally:
+        distributed.destroy_process_group()
+
+
+class Trainer:
+    def __init__(self, cohort: Cohort, recipe: Recipe, device: torch.device, workers: int = 0) -> None:
+        self.cohort, self.recipe, self.device, self.workers = cohort, recipe, device, workers
+        shared = distributed.is_initialized()
+        self.rank, self.processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+        self.passes, left_over = divmod(recipe.batch_size, self.processes * recipe.scans_per_pass)
+        if left_over:
+            raise InputError(
+                f"The batch_size, {recipe.batch_size}, must be a multiple of {self.processes * recipe.scans_per_pass} "
+                "(processes times scans_per_pass). Change it with --set batch_size=N."
+            )
+        self.training, self.validation = (
+            Examples(cohort, cohort.split(split, recipe.conditions), recipe) for split in ("train", "val")
+        )
+        if not self.validation.records:
+            raise InputError("The cohort has nobody in its val split, which chooses the model to keep.")
+        self.steps = math.ceil(recipe.epochs * len(self.training.records) / recipe.batch_size)
+        self.objective = build_objective(cohort, self.training.records, recipe, device)
+        self.optimiser = build_optimiser(self.objective)
+        self.parallel = DistributedDataParallel(self.objective, find_unused_parameters=True) if shared else None
+
+    def run(self, out: Path, *, overwrite: bool, command: str) -> None:
+        state = self._start(out, overwrite)
+        if self.rank:
+            for step, examples in self.batches(state.step):
+                self.step(step, examples)
+            return
+        validator = Validator(self.objective, self.training, self.validation, self.device)
+        validation_steps = {
+            math.ceil(self.steps * (n + 1) / self.recipe.validations) for n in range(self.recipe.validations)
+        }
+        with SummaryWriter(out / "tensorboard", purge_step=state.step + 1) as log:
+            if not self.steps:
+                self._validate(validator, state, log, out, command)
+            bar = tqdm(self.batches(state.step), "Training", self.steps, initial=state.step, unit="step")
+            for step, examples in bar:
+                state.step = step + 1
+                for name, loss in self.step(step, examples).items():
+                    log.add_scalar(f"loss/{name}", loss, state.step)
+                if state.step in validation_steps:
+                    bar.set_postfix(validation=self._validate(validator, state, log, out, command))
+                if state.step in validation_steps or state.step % self.recipe.checkpoint_steps == 0:
+                    save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimiser)
+
+    def batches(self, first_step: int) -> Iterator[tuple[int, list[Example]]]:
+        """Each remaining step, with this process's share of its batch."""
+        size = self.recipe.batch_size
+        steps = range(first_step, self.steps)
+        shares = (list(range(step * size + self.rank, (step + 1) * size, self.processes)) for step in steps)
+        loader = DataLoader(self.training, batch_sampler=shares, collate_fn=list, num_workers=self.workers)
+        return zip(steps, loader, strict=True)
+
+    def step(self, step: int, examples: list[Example]) -> dict[str, float]:
+        """Update both networks once."""
+        terms = self.recipe.adversarial
+        r1 = terms is not None and terms.r1 > 0 and step % terms.r1_every == 0
+        totals: Counter[str] = Counter()
+        for index in range(self.passes):
+            batch = [example.to(self.device) for example in examples[index :: self.passes]]
+            with self.parallel.no_sync() if self.parallel and index < self.passes - 1 else nullcontext():
+                losses = (self.parallel or self.objective)(batch, adversarial=self._is_adversarial(step), r1=r1)
+                (torch.stack(list(losses.values())).sum() / self.passes).backward()
+            totals.update({name: loss.item() / self.passes for name, loss in losses.items()})
+        for network in (self.objective.generator, self.objective.discriminator):
+            if not torch.nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM).isfinite():
+                raise InputError(
+                    f"Training diverged at step {step}. Try a lower learning_rate; the best model is kept."
+                )
+        for group in self.optimiser.param_groups[:2]:
+            group["lr"] = self._learning_rate(step)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return dict(totals)
+
+    def _is_adversarial(self, step: int) -> bool:
+        terms = self.recipe.adversarial
+        return terms is not None and (step >= terms.start * self.steps or not self.recipe.anatomy)
+
+    def _learning_rate(self, step: int) -> float:
+        if not self.recipe.decay:
+            return self.recipe.learning_rate
+        done = (step + 0.5) / self.steps
+        return self.recipe.learning_rate * min(done / _WARM_UP_SHARE, 1) * (1 + math.cos(math.pi * done)) / 2
+
+    def _start(self, out: Path, overwrite: bool) -> RunState:
+        """Resume or warm-start. Every process reads `out` before the first writes to it."""
+        records = (*self.training.records, *self.validation.records)
+        fingerprint = hashlib.sha256(
+            "".join(f"{r.file}{r.split}{r.setting(self.recipe.conditions)}" for r in records).encode()
+        )
+        state, path = (
+            RunState(recipe=self.recipe, cohort_sha256=fingerprint.hexdigest()),
+            out / CHECKPOINT_FILE,
+        )
+        resuming = path.exists() and not overwrite
+        if resuming:
+            stored = read_state(path)
+            if (stored.recipe, stored.cohort_sha256) != (state.recipe, state.cohort_sha256):
+                raise InputError(
+                    f"{out} holds a run with another recipe or cohort. Choose another folder, or --overwrite."
+                )
+            state = stored
+            restore(path, self.objective, self.optimiser)
+        else:
+            check_writable(out / MODEL_FOLDER, [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
+            warm_start(self.objective, self.cohort, self.training.records)
+        if self.parallel:
+            distributed.barrier()
+        if not resuming and not self.rank:
+            save_checkpoint(path, state, self.objective, self.optimiser)
+        return state
+
+    def _validate(self, validator: Validator, state: RunState, log: SummaryWriter, out: Path, command: str) -> float:
+        score = validator.score()
+        log.add_scalar("validation/score", score, state.step)
+        log.add_image("validation/counterfactuals", validator.picture(), state.step)
+        if score < state.best_score:
+            state.best_score, state.best_step = score, state.step
+            card = training_card(self.cohort, self.training.records, state, command)
+            Model(card, self.objective.generator).save(out / MODEL_FOLDER, overwrite=True)
+        return score

@@ -1,0 +1,1 @@
+"""Measure whether counterfactual generators can be trusted, on people they never saw."""
