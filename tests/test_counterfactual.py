@@ -59,7 +59,10 @@ def test_the_stored_orientation_makes_no_difference(head, subject, codes):
 def test_any_box_equals_that_part_of_the_whole(whole_maps, data, name):
     warp, wholes = whole_maps
     starts = [data.draw(st.integers(0, size - 1)) for size in wholes[name].shape]
-    box = tuple(slice(a, min(a + data.draw(st.sampled_from([1, 7, 300])), n)) for a, n in zip(starts, wholes[name].shape, strict=True))
+    box = tuple(
+        slice(a, min(a + data.draw(st.sampled_from([1, 7, 300])), n))
+        for a, n in zip(starts, wholes[name].shape, strict=True)
+    )
     torch.testing.assert_close(warp.render(name, box), wholes[name][box], atol=5e-3, rtol=1e-3)
 
 

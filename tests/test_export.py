@@ -22,10 +22,15 @@ def exported(request, head, tmp_path_factory):
     if request.param == "whole 1 mm":
         scan = cs.load_sample()
     else:
-        clipped = cs.Scan(head.data[:, :, :68], rigid((15, -10, 20), (5, 60, -30)) @ head.affine @ np.diag([1, 0.95, 1.1, 1]))
+        clipped = cs.Scan(
+            head.data[:, :, :68], rigid((15, -10, 20), (5, 60, -30)) @ head.affine @ np.diag([1, 0.95, 1.1, 1])
+        )
         scan = stored_as(clipped, "PIL")
     scan.save(folder / "t1.nii.gz")
-    assert main(["generate", str(folder / "t1.nii.gz"), *OWN, "--to-age", "80", "--to-sex", "F", "--out", str(folder)]) == 0
+    assert (
+        main(["generate", str(folder / "t1.nii.gz"), *OWN, "--to-age", "80", "--to-sex", "F", "--out", str(folder)])
+        == 0
+    )
     return folder
 
 
@@ -47,19 +52,27 @@ def test_files_are_as_documented(exported):
         np.testing.assert_array_equal(image.affine, original.affine)
     assert images["displacement"].shape == (*original.shape, 1, 3)
     assert images["displacement"].header["intent_code"] == 1007
-    np.testing.assert_allclose(images["difference"].get_fdata(), images["counterfactual"].get_fdata() - original.get_fdata(), atol=1e-4)
+    np.testing.assert_allclose(
+        images["difference"].get_fdata(), images["counterfactual"].get_fdata() - original.get_fdata(), atol=1e-4
+    )
     assert cs.load(exported / "counterfactual.nii.gz").synthetic
 
     in_voxels = images["displacement"].get_fdata()[:, :, :, 0] * [-1, -1, 1] @ np.linalg.inv(original.affine[:3, :3]).T
     gradient = np.stack(np.gradient(in_voxels, axis=(0, 1, 2)), axis=-1)[::3, ::3, ::3]
-    np.testing.assert_allclose(1 / images["jacobian"].get_fdata()[::3, ::3, ::3], np.linalg.det(np.eye(3) + gradient), atol=2e-3)
+    np.testing.assert_allclose(
+        1 / images["jacobian"].get_fdata()[::3, ::3, ::3], np.linalg.det(np.eye(3) + gradient), atol=2e-3
+    )
 
 
 def test_provenance(exported):
     provenance = json.loads((exported / "provenance.json").read_text())
     assert provenance["input"]["sha256"] == hashlib.sha256((exported / "t1.nii.gz").read_bytes()).hexdigest()
     assert provenance["model"]["sha256"] == cs.load_model().card.weights_sha256
-    assert provenance["settings"] == {"subject": {"age": 28, "sex": "M"}, "target": {"age": 80, "sex": "F"}, "extrapolated": ["age"]}
+    assert provenance["settings"] == {
+        "subject": {"age": 28, "sex": "M"},
+        "target": {"age": 80, "sex": "F"},
+        "extrapolated": ["age"],
+    }
 
 
 def test_earlier_results_are_replaced_only_when_asked(subject, tmp_path):

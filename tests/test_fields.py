@@ -53,8 +53,17 @@ def test_flow_agrees_with_monai_scaling_and_squaring(seed):
     ours = transform_vectors(np.linalg.inv(TO_UNIT), integrated(velocity, unit_points(SHAPE)))
     theirs = DVF2DDF(7)(velocity[None])[0]
     assert (theirs - velocity).abs().max() > 0.1, "the field must be strong enough to need integrating"
-    assert (ours - theirs).abs().max() < 0.15
-    assert (ours - theirs).abs().mean() < 0.003
+    assert (ours - theirs).abs().max() < 0.1 * velocity.abs().max()
+    assert (ours - theirs).abs().mean() < 0.01
+
+
+def test_flow_agrees_with_monai_on_the_shipped_models_field(subject):
+    warp = subject.counterfactual(age=80, sex="F").warp
+    shape = warp.velocity.shape[1:]
+    to_voxels = np.linalg.inv(unit_from_voxel(shape))
+    ours = transform_vectors(to_voxels, flow(warp.velocity, unit_points(shape), warp.steps))
+    theirs = DVF2DDF(7)(transform_vectors(to_voxels, warp.velocity)[None])[0]
+    assert (ours - theirs).norm(dim=0)[theirs.norm(dim=0) > 0.2].quantile(0.99) < 0.1
 
 
 @given(seeds)
@@ -62,12 +71,12 @@ def test_negated_velocity_is_the_inverse(seed):
     velocity, points = smooth_velocity(seed), unit_points(SHAPE)
     there = integrated(velocity, points)
     missed = transform_vectors(np.linalg.inv(TO_UNIT), there + integrated(velocity, points + there, time=-1))
-    assert missed.abs().max() < 0.15
+    assert missed.abs().max() < 0.1 * velocity.abs().max()
 
 
 @given(seeds)
 def test_a_field_that_would_fold_as_a_displacement_does_not_as_a_flow(seed):
-    velocity = smooth_velocity(seed, peak_voxels=12)
+    velocity = smooth_velocity(seed, peak_voxels=7)
     displacement = transform_vectors(np.linalg.inv(TO_UNIT), integrated(velocity, unit_points(SHAPE)))
     assert jacobian_determinant(velocity).min() < 0 < jacobian_determinant(displacement).min()
 

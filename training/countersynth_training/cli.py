@@ -81,7 +81,7 @@ def _codes(text: str) -> dict[str, str]:
 def _list_left_out(problems: Sequence[tuple[str, str]]) -> None:
     if problems:
         print(
-            f"Left out ({len(problems)}):",
+            f"Left out or incomplete ({len(problems)}):",
             *(f"  {name}: {why}" for name, why in problems),
             sep="\n",
             file=sys.stderr,

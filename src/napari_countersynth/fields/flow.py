@@ -7,8 +7,8 @@ from torch import Tensor
 
 from napari_countersynth.fields.sampling import sample
 
-# A midpoint step stays monotonic while it spans no more strain than this.
-_STRAIN_PER_STEP = 1.0
+# Keeps a midpoint step monotonic, and its error to a few per cent at the very worst voxel.
+_STRAIN_PER_STEP = 0.75
 
 
 def flow(velocity: Tensor, points: Tensor, steps: int, *, time: float = 1.0) -> Tensor:

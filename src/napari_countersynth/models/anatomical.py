@@ -48,8 +48,9 @@ class AnatomicalUNet(Generator):
         # A flow fills faster than it empties, so the rates depend on where the person starts from.
         self.region_rates = nn.Linear(self.field_count, self.field_count * len(REGIONS))
         self.dark_rates = nn.Linear(self.field_count, self.field_count * len(REGIONS))
+        self.valley_rates = nn.Linear(self.field_count, self.field_count * len(REGIONS))
         self.feature_rates = nn.Linear(self.field_count, self.field_count * _FEATURES)
-        for head in (self.region_rates, self.dark_rates, self.feature_rates):
+        for head in (self.region_rates, self.dark_rates, self.valley_rates, self.feature_rates):
             nn.init.zeros_(head.weight)
             nn.init.zeros_(head.bias)
         # Changes of shape at constant volume have no sources, and come from the population's field.
@@ -73,10 +74,14 @@ class AnatomicalUNet(Generator):
             depth = (-template_on(self.grid).outside_mm - _SURELY_INSIDE_MM).clamp(0, 15).to(images.device)
             regions, mobile = regions + bias[:-1], 3 * (mobile + bias[-1]) + depth
             regions[:, 0] -= depth
-            by_region = torch.cat([rates(self.region_rates, 1.0), rates(self.dark_rates, 3.0)], dim=1)
+            # Each region has a rate of its own, one for its dark parts, and one for thin dark lines such as sulci.
+            by_region = torch.cat(
+                [rates(self.region_rates, 1), rates(self.dark_rates, 2), rates(self.valley_rates, 2)], 1
+            )
             shares = regions.detach().softmax(1)
-            everywhere, where_dark = (by_region @ shares.flatten(2)).unflatten(2, self.grid.shape).chunk(2, dim=1)
-            sources = sources + everywhere + where_dark * (2 * (0.8 - images)).clamp(0, 1)
+            everywhere, dark, valleys = (by_region @ shares.flatten(2)).unflatten(2, self.grid.shape).chunk(3, dim=1)
+            sources = sources + everywhere + dark * (2 * (0.8 - images)).clamp(0, 1)
+            sources = sources + valleys * (10 * (blur(images, 0.9) - images)).tanh()
             return Prediction(self._velocity(sources, shares[:, _CSF, None], mobile, weights), regions, mobile[:, 0])
 
     def _velocity(self, sources: Tensor, csf: Tensor, mobile: Tensor, weights: Tensor) -> Tensor:
@@ -87,8 +92,6 @@ class AnatomicalUNet(Generator):
         volume = (2, 3, 4)
         sources = sources - slack * (sources.sum(volume, keepdim=True) / (slack.sum(volume, keepdim=True) + 1))
         velocity = potential_flow(sources * self.grid.spacing_mm)
-        shared = torch.tensordot(weights, self.population, dims=1)
-        if shared.any():
-            depth = (2 * blur(gate.detach(), 3 / self.grid.spacing_mm) - 1).clamp(min=0)
-            velocity = velocity + resize(shared, self.grid.shape) * depth[:, None]
-        return velocity * gate[:, None]
+        shared = resize(torch.tensordot(weights, self.population, dims=1), self.grid.shape)
+        depth = (2 * blur(gate.detach(), 3 / self.grid.spacing_mm) - 1).clamp(min=0)
+        return torch.addcmul(velocity, shared, depth[:, None]) * gate[:, None]

@@ -5,8 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from psygnal import Signal
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_countersynth.errors import Cancelled
 from napari_countersynth.progress import Progress
@@ -27,7 +26,7 @@ class _Job:
         self.status = (fraction, step)
 
 
-class Background:
+class Background(QObject):
     """One job at a time. The worker never touches Qt: the main thread polls it, so closing a window is safe."""
 
     progressed = Signal(float, str)
@@ -35,10 +34,11 @@ class Background:
     failed = Signal(Exception)
 
     def __init__(self) -> None:
+        super().__init__()
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="countersynth")
         self._job: _Job | None = None
         self._error: Exception | None = None
-        self._timer = QTimer()
+        self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
 

@@ -1,11 +1,11 @@
 """The one adapter that touches the live layers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer, Vectors
-from psygnal import Signal
 
 from napari_countersynth.counterfactual.glyphs import Plane
 from napari_countersynth.counterfactual.lattice import Box
@@ -24,11 +24,9 @@ Volumes = dict[MapName, np.ndarray]
 class LiveLayers:
     """One subject's layers. Image layers read `result` whenever napari or a script asks them for data."""
 
-    changed = Signal()
-    """A layer came, went, was shown or hidden, or had its colours changed."""
-
-    def __init__(self, viewer: ViewerModel, result: Counterfactual) -> None:
-        self.viewer, self.result = viewer, result
+    def __init__(self, viewer: ViewerModel, result: Counterfactual, on_change: Callable[[], None]) -> None:
+        """`on_change` is called when a layer comes, goes, is shown or hidden, or has its colours changed."""
+        self.viewer, self.result, self._on_change = viewer, result, on_change
         self.layers: dict[str, Layer] = {}
         self._placement = Placement.of(result.subject.scan, synthetic=True)
         self._window = display_window(result.subject.scan)
@@ -63,9 +61,10 @@ class LiveLayers:
     def close(self) -> None:
         for event, handler in self._subscriptions():
             event.disconnect(handler)
-        for layer in self.layers.values():
-            self.viewer.layers.remove(layer)
-        self.layers.clear()
+        while self.layers:
+            _, layer = self.layers.popitem()
+            if layer in self.viewer.layers:
+                self.viewer.layers.remove(layer)
 
     def _subscriptions(self) -> list[tuple[Any, Any]]:
         dims, layers = self.viewer.dims.events, self.viewer.layers.events
@@ -136,4 +135,4 @@ class LiveLayers:
                 event.value.name = f"{STYLES[key].title}, {self.result.description} ({SYNTHETIC_MARK})"
 
     def _announce(self) -> None:
-        self.changed.emit()
+        self._on_change()

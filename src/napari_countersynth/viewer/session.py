@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
-from psygnal import Signal
-from qtpy.QtCore import QCoreApplication, QTimer
+from qtpy.QtCore import QCoreApplication, QObject, QTimer, Signal
 
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.subject import Subject
@@ -26,9 +26,10 @@ from napari_countersynth.viewer.scan_layers import layer_for_scan
 from napari_countersynth.viewer.styles import STYLES
 
 _VENTRICLES_TEMPLATE_MM = (-8.0, -12.0, 16.0, 1.0)
+_SESSIONS: WeakValueDictionary[int, "Session"] = WeakValueDictionary()
 
 
-class Session:
+class Session(QObject):
     """Made by `explore`. Use it from the main thread.
 
     Example:
@@ -44,6 +45,7 @@ class Session:
     exported = Signal(Path)
 
     def __init__(self, viewer: ViewerModel) -> None:
+        super().__init__()
         self.viewer = viewer
         self.model: Model | None = None
         self.own: Setting = {}
@@ -53,10 +55,20 @@ class Session:
         self._live: LiveLayers | None = None
         self._labels = navigation.CanvasLabels(viewer)
         # Settings that arrive before the next turn of the event loop share one refresh, so the latest wins.
-        self._refresh_timer = QTimer()
+        self._refresh_timer = QTimer(self)
         self._refresh_timer.setSingleShot(True)
         self._refresh_timer.timeout.connect(self._refresh)
         self.preparation.failed.connect(self._drop_subject)
+        # napari holds a closure strongly, so the session lasts as long as its viewer, with or without the dock.
+        viewer.layers.events.removed.connect(lambda _: self._on_layer_removed(), position="last")
+
+    @classmethod
+    def of(cls, viewer: ViewerModel) -> "Session":
+        """The viewer's one session."""
+        session = _SESSIONS.get(id(viewer))
+        if session is None:
+            session = _SESSIONS[id(viewer)] = cls(viewer)
+        return session
 
     def open(
         self,
@@ -207,9 +219,7 @@ class Session:
         self.opened.emit()
 
     def _show(self, subject: Subject) -> None:
-        self._live = LiveLayers(self.viewer, subject.counterfactual(**self._target))
-        self._live.changed.connect(self._update_caption)
-        self._live.changed.connect(self.layers_changed.emit)
+        self._live = LiveLayers(self.viewer, subject.counterfactual(**self._target), self._on_layers_changed)
         layer = self._live.layers["counterfactual"]
         voxel = np.linalg.solve(subject.view_axes.affine, subject.aligned.world_from_template @ _VENTRICLES_TEMPLATE_MM)
         self.viewer.dims.set_point(
@@ -219,6 +229,16 @@ class Session:
         self.viewer.reset_view()
         self._update_caption()
         self.opened.emit()
+
+    def _on_layers_changed(self) -> None:
+        self._update_caption()
+        self.layers_changed.emit()
+
+    def _on_layer_removed(self) -> None:
+        """With none of the subject's layers left, as when the viewer closes, the work stops and its memory is freed."""
+        remaining = [self.original, *(self._live.layers.values() if self._live else ())]
+        if self.model and not any(each in self.viewer.layers for each in remaining):
+            self._drop_subject()
 
     def _refresh(self) -> None:
         self._refresh_timer.stop()

@@ -71,7 +71,7 @@ class CounterfactualWidget(QWidget):
         super().__init__()
         # napari hands plugins a proxy that wraps whatever it returns, which breaks comparing layers by identity.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
-        self.session = Session(viewer)
+        self.session = Session.of(viewer)
         self.overwrite = False
         """Whether Export replaces earlier results without asking."""
         self.subject_panel = SubjectPanel(viewer)
@@ -95,7 +95,7 @@ class CounterfactualWidget(QWidget):
             job.progressed.connect(self._show_progress)
             job.ended.connect(self._follow_jobs)
             job.failed.connect(self._show_error)
-        self._follow_jobs()
+        self._follow_subject()
 
     def offer(self, scan: Scan, own: Setting, model: Model, device: str | torch.device | None = None) -> None:
         """Show a scan, and start on it if `own` has all that the model needs."""

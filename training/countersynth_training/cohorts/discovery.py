@@ -18,6 +18,7 @@ Tokens = tuple[str, ...]
 _OTHER_IMAGES = re.compile(r"(?<![a-z])(t2w?|pdw?|flair|dti|dwi|mra|bold|t1ce|t1gd|mask|d?seg|aseg)(?![a-z])")
 _T1 = re.compile(r"(?<![a-z])(t1w?|mprage)(?![a-z])")
 _TABLE_SUFFIXES = (".tsv", ".csv", ".xls", ".xlsx", ".ods")
+_NUMBERS_NOT_OF_PEOPLE = {"t", "ses", "session", "visit", "run", "site", "batch", "wave", "disc"}
 _HELD_OUT_SHARE = 0.1
 
 
@@ -35,7 +36,7 @@ class Entry:
 class Listing:
     entries: list[Entry] = field(default_factory=list)
     problems: list[tuple[str, str]] = field(default_factory=list)
-    """The name of each row or file that is left out, and why."""
+    """The name of each row or file that is left out or incomplete, and why."""
 
 
 def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str, str] | None = None) -> Listing:
@@ -57,7 +58,7 @@ def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str,
         if person := _owner(path.relative_to(folder), people):
             scans[person].append(path)
         elif path not in named:
-            listing.problems.append((path.name, "has no row in the table"))
+            listing.problems.append((path.relative_to(folder).as_posix(), "has no row in the table"))
     for person, its_rows in people.items():
         _add_person(listing, folder, _with_bids_sessions(folder, its_rows), scans[person])
     return listing
@@ -111,15 +112,17 @@ def _tokens(name: str) -> Tokens:
 
 
 def _owner(relative: Path, people: Mapping[Tokens, object]) -> Tokens | None:
-    """The longest ID that starts the file's name or a folder's. A bare number may follow letters, as in IXI002."""
-    for part in reversed(relative.parts):
-        tokens = _tokens(_T1.sub("", part.casefold()))
-        candidates = [tokens[:length] for length in range(len(tokens), 0, -1)]
-        if tokens and not tokens[0].isdecimal() and tokens[0] not in ("ses", "session", "visit", "run"):
-            candidates.append(tokens[1:2])
-        if match := next((candidate for candidate in candidates if candidate in people), None):
-            return match
-    return None
+    """The longest ID that starts a folder's name or else the file's, and ends where a word of that name does.
+
+    Failing that, a bare number may follow letters, as 2 does in IXI002.
+    """
+    names = [re.split(r"[\W_]+", part.casefold().removeprefix("sub-")) for part in relative.parts]
+    candidates = [_tokens(" ".join(words[:length])) for words in names for length in range(len(words), 0, -1)]
+    for words in names:
+        prefix, *rest = _tokens(words[0]) or ("",)
+        if len(rest) == 1 and prefix not in _NUMBERS_NOT_OF_PEOPLE:
+            candidates.append(tuple(rest))
+    return next((candidate for candidate in candidates if candidate in people), None)
 
 
 def _with_bids_sessions(folder: Path, rows: list[Row]) -> list[Row]:
@@ -145,6 +148,10 @@ def _add_person(listing: Listing, folder: Path, rows: Sequence[Row], scans: Sequ
                 raise InputError("its split must be one of train, val and test, and the same in each of its rows")
             values = _merged(its_rows)
             listing.entries.append(Entry(name, person, _scan_of(folder, values, scans), values))
+            if missing := [column for column in ("age", "sex") if column not in values]:
+                listing.problems.append(
+                    (name, f"has no {' or '.join(missing)}, so only a model that needs none can use it")
+                )
         except InputError as error:
             listing.problems.append((name, str(error)))
 

@@ -67,7 +67,7 @@ class AnatomyLoss:
         movement = (velocity_mm.flatten(1)[:, shell].square().sum(0) + 0.05).sqrt().mean() - 0.05**0.5
         normals = torch.stack(torch.gradient(inside))
         volume_change = (velocity_mm * normals).sum() / (inside.sum() * self.grid.spacing_mm)
-        return movement + (volume_change / 0.04) ** 2
+        return movement + (volume_change / 0.022) ** 2
 
     def volumes(self, rng: Rng, example: Example, velocity_mm: Tensor, target: Setting) -> tuple[Tensor, Tensor]:
         """The errors of regions' volumes, and of where within them the change happens."""
@@ -84,13 +84,14 @@ class AnatomyLoss:
         regional = _volume_error(growth[bound], weights[bound], regions[bound], region_logs)
         regional = regional + 2 * _volume_error(growth[bound], weights[bound], groups[bound], group_logs)
 
-        fluid_share = _fluid_share(example.clean[0], group_of[example.labels]).flatten()[chosen]
         is_fluid = torch.isin(groups, groups.new_tensor(_FLUID))
-        fluid_share = fluid_share * (is_fluid | torch.isin(groups, groups.new_tensor(_FOLDED)))
+        fluid_share = _fluid_share(example.clean[0], group_of[example.labels]).flatten()[chosen]
         # Only what is dark may swell: stretching a half-bright voxel would smear a ventricle's or sulcus's wall.
         fluid_log = torch.where(is_fluid, region_logs[regions], group_logs[_CSF])
-        tissue_log = torch.where(is_fluid, 0, region_logs[regions])
-        wanted = torch.lerp(tissue_log.exp(), fluid_log.exp(), fluid_share).log()
+        wanted = torch.lerp(torch.where(is_fluid, 0, region_logs[regions]), fluid_log, fluid_share)
+        wanted = _meeting_totals(
+            wanted, torch.where(is_fluid, fluid_share, 1 - fluid_share) * bound, regions, region_logs
+        )
         # Ventricles have their totals to drive them, but only this term opens the sulci, whose voxels are few.
         stiffness = torch.where(is_fluid & bound, 0.1 + 0.5 * (1 - fluid_share), 1 + 2 * fluid_share)
         stiffness = stiffness * torch.where(groups == _LESION, 3, 1)
@@ -131,9 +132,27 @@ def _volume_error(growth: Tensor, weights: Tensor, labels: Tensor, wanted_logs: 
     return F.smooth_l1_loss(error, torch.zeros_like(error), beta=0.5)
 
 
+def _meeting_totals(logs: Tensor, give: Tensor, regions: Tensor, region_logs: Tensor) -> Tensor:
+    """Shift voxels' log growth, each in proportion to its `give`, until every region grows as the trend says."""
+
+    def totals(values: Tensor) -> Tensor:
+        return torch.zeros_like(region_logs).index_add(0, regions, values)[regions]
+
+    for _ in range(3):
+        growth = logs.exp()
+        shortfall = region_logs[regions] - (totals(growth) / totals(torch.ones_like(growth))).log()
+        logs = logs + give * shortfall / (totals(growth * give) / totals(growth)).clamp(min=0.5)
+    return logs
+
+
 def _fluid_share(image: Tensor, groups: Tensor) -> Tensor:
-    """How much of each voxel is CSF, from its intensity between this scan's cortex and ventricles."""
-    cortex, ventricles = image[groups == _CORTEX], image[groups == _VENTRICLES]
-    tissue = 0.92 * float(cortex.median()) if len(cortex) else 0.7
+    """How far each voxel counts as CSF, from its intensity between the nearby cortex's and the ventricles'."""
+    ventricles, cortex = image[groups == _VENTRICLES], torch.isin(groups, groups.new_tensor(_FOLDED)).float()
     fluid = float(ventricles.quantile(0.3)) if len(ventricles) else 0.3
-    return ((tissue - image) / max(tissue - fluid, 0.1)).clamp(0, 1)
+    brightness, amount = blur(torch.stack([image * cortex, cortex]), 3.0)
+    grey = (brightness + 0.05 * 0.75) / (amount + 0.05)
+    darkness = (grey - image) / (grey - fluid).clamp(min=0.1)
+    # A young sulcus is thinner than a voxel, and shows only as a slightly darker line through the cortex.
+    in_folds = (cortex > 0) | (groups == _CSF)
+    in_ventricles = torch.isin(groups, groups.new_tensor(_FLUID))
+    return torch.where(in_folds, (darkness - 0.08) / 0.4, darkness * in_ventricles).clamp(0, 1)

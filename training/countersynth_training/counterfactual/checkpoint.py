@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import defaultdict
 from pathlib import Path
 
 import safetensors
@@ -11,6 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from countersynth_training.counterfactual.optimisers import Optimisers
 from countersynth_training.counterfactual.recipe import Recipe
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import staged_file
@@ -28,10 +28,11 @@ class RunState(BaseModel, ser_json_inf_nan="constants"):
     best_score: float = math.inf
 
 
-def save_checkpoint(path: Path, state: RunState, networks: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+def save_checkpoint(path: Path, state: RunState, networks: nn.Module, optimisers: Optimisers) -> None:
     tensors = {f"networks/{name}": tensor for name, tensor in networks.state_dict().items()}
-    for index, moments in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in moments.items()}
+    for number, optimiser in enumerate(optimisers.members):
+        for index, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser{number}/{index}/{name}": tensor for name, tensor in moments.items()}
     with staged_file(path, overwrite=True) as scratch:
         packed = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
         safetensors.torch.save_file(packed, scratch, metadata={"state": state.model_dump_json()})
@@ -48,17 +49,19 @@ def read_state(path: Path) -> RunState:
     raise InputError(f"{path} was written by a newer release. Upgrade to resume it.")
 
 
-def restore(path: Path, networks: nn.Module, optimiser: torch.optim.Optimizer) -> None:
-    weights: dict[str, Tensor] = {}
-    moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    for key, tensor in safetensors.torch.load_file(path).items():
-        kind, *name = key.split("/")
-        if kind == "networks":
-            weights[name[0]] = tensor
-        else:
-            # Laid out in memory as its parameter is, or the optimiser would round differently than before.
-            like = parameters[int(name[0])] if tensor.ndim else tensor
-            moments[int(name[0])][name[1]] = torch.empty_like(like).copy_(tensor)
-    networks.load_state_dict(weights)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(moments)})
+def restore(path: Path, networks: nn.Module, optimisers: Optimisers) -> None:
+    stored = safetensors.torch.load_file(path)
+
+    def under(prefix: str) -> dict[str, Tensor]:
+        return {key.removeprefix(prefix): tensor for key, tensor in stored.items() if key.startswith(prefix)}
+
+    networks.load_state_dict(under("networks/"))
+    for number, optimiser in enumerate(optimisers.members):
+        moments = {}
+        for index, parameter in enumerate(p for group in optimiser.param_groups for p in group["params"]):
+            if its := under(f"optimiser{number}/{index}/"):
+                # Laid out in memory as the parameter is, or the optimiser would round differently than before.
+                moments[index] = {
+                    name: torch.empty_like(parameter).copy_(t) if t.ndim else t for name, t in its.items()
+                }
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})

@@ -7,16 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from napari_countersynth.imaging.template import Grid
 from napari_countersynth.models.conditions import Condition, Setting
 
 _WIDTHS = (1, 16, 32, 64, 128, 256)
+_TYPICAL_DEVIATION = 0.2
 
 
 class Discriminator(nn.Module):
     """Fully convolutional, as in pix2pix. It has no normalisation, so R1 sees each image by itself."""
 
-    def __init__(self, conditions: Sequence[Condition]) -> None:
+    def __init__(self, grid: Grid, conditions: Sequence[Condition]) -> None:
         super().__init__()
+        # Aligned brains are mostly alike, and it learns several times faster from how each one differs.
+        self.mean_image: Tensor
+        self.register_buffer("mean_image", torch.zeros(1, *grid.shape))
         self.conditions = conditions
         self.head_sizes = [1 if c.kind == "continuous" else len(c.anchors) for c in conditions]
         layers: list[nn.Module] = []
@@ -28,7 +33,8 @@ class Discriminator(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """For each image, the logit that it is real, and then each condition's outputs."""
-        return self.layers(images.contiguous(memory_format=torch.channels_last_3d)).float().mean((2, 3, 4))
+        deviations = (images - self.mean_image) / _TYPICAL_DEVIATION
+        return self.layers(deviations.contiguous(memory_format=torch.channels_last_3d)).float().mean((2, 3, 4))
 
     def classification_loss(self, outputs: Tensor, settings: Sequence[Setting]) -> Tensor:
         """For each image: squared error for numbers, and cross-entropy for levels and bins."""

@@ -18,7 +18,7 @@ from napari_countersynth.fields.sampling import transform_vectors
 from napari_countersynth.imaging.normalisation import normalise
 from napari_countersynth.models.conditions import Categorical, Condition, Setting
 
-_INFLATED_SHARE, _LESION_SHARE, _OTHER_SCANNER_SHARE = 0.15, 0.3, 0.8
+_INFLATED_SHARE, _LESION_SHARE, _OTHER_SCANNER_SHARE = 0.12, 0.4, 0.75
 
 
 @dataclass(frozen=True, eq=False)

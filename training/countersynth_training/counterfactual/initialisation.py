@@ -1,58 +1,45 @@
-"""Build a run's networks and optimiser, with what the cohort already says as a warm start."""
+"""Build a run's networks, with what the cohort already says as a warm start."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-from torch import nn
 
 from countersynth_training.cohorts.cache import Cohort, Record
 from countersynth_training.counterfactual.additive_mask import TRAINABLE_ARCHITECTURES
 from countersynth_training.counterfactual.anatomy import AnatomyLoss
+from countersynth_training.counterfactual.examples import Examples
 from countersynth_training.counterfactual.objective import Objective
+from countersynth_training.counterfactual.optimisers import to_channels_last
 from countersynth_training.counterfactual.population import anchor_steps, population_fields
 from countersynth_training.counterfactual.recipe import Recipe
 from napari_countersynth.models.anatomical import AnatomicalUNet
 from napari_countersynth.models.conditions import field_slices
 from napari_countersynth.models.generator import PopulationField
 
+_MEAN_IMAGE_SCANS = 48
+
 
 def build_objective(cohort: Cohort, records: Sequence[Record], recipe: Recipe, device: torch.device) -> Objective:
     torch.manual_seed(recipe.seed)
     generator = TRAINABLE_ARCHITECTURES[recipe.architecture](recipe.grid, recipe.conditions)
     objective = Objective(recipe, generator, AnatomyLoss(cohort, records, recipe) if recipe.anatomy else None)
-    for module in objective.modules():
-        if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
-            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last_3d)
+    to_channels_last(objective)
     return objective.to(device)
 
 
-def build_optimiser(objective: Objective) -> torch.optim.Optimizer:
-    """Adam, with L2 on all but biases. The first two groups are the generator's."""
-    recipe = objective.recipe
-    discriminator_rate = recipe.adversarial.learning_rate if recipe.adversarial else 0.0
-    groups = []
-    for network, rate in (
-        (objective.generator, recipe.learning_rate),
-        (objective.discriminator, discriminator_rate),
-    ):
-        for is_bias in (False, True):
-            parameters = [parameter for parameter in network.parameters() if (parameter.ndim == 1) == is_bias]
-            groups.append({"params": parameters, "lr": rate, "weight_decay": 0.0 if is_bias else recipe.weight_decay})
-    return torch.optim.Adam(groups, betas=(0.9 if recipe.anatomy else 0.5, 0.99))
-
-
 @torch.no_grad()
-def warm_start(objective: Objective, cohort: Cohort, records: Sequence[Record]) -> None:
-    generator, recipe = objective.generator, objective.recipe
-    if isinstance(generator, PopulationField):
+def warm_start(objective: Objective, examples: Examples) -> None:
+    generator, recipe, cohort, records = objective.generator, objective.recipe, examples.cohort, examples.records
+    if recipe.adversarial:
+        rng = np.random.default_rng(recipe.seed)
+        seen = [objective.augmented(rng, examples.plain(index)) for index in range(len(records))[:_MEAN_IMAGE_SCANS]]
+        objective.discriminator.mean_image.copy_(torch.stack(seen).mean(0))
+    if isinstance(generator, PopulationField | AnatomicalUNet):
         generator.population.copy_(population_fields(cohort, records, recipe.conditions, recipe.grid))
-    elif isinstance(generator, AnatomicalUNet) and objective.anatomy and recipe.anatomy:
-        graded = torch.zeros(generator.field_count, dtype=torch.bool)
-        for condition in objective.graded:
-            graded[field_slices(recipe.conditions)[condition.name]] = True
-        rates = anchor_steps(objective.anatomy.group_trend, records[0].setting(recipe.conditions))
-        generator.region_rates.bias.copy_((torch.from_numpy(rates) * graded[:, None]).flatten())
-        if not graded.all():
-            fields = population_fields(cohort, records, recipe.conditions, recipe.grid)
-            fields[graded] = 0
-            generator.population.copy_(recipe.anatomy.population_gain * fields)
+    if isinstance(generator, AnatomicalUNet) and objective.anatomy and recipe.anatomy:
+        rates = torch.from_numpy(anchor_steps(objective.anatomy.group_trend, records[0].setting(recipe.conditions)))
+        for condition, fields in zip(recipe.conditions, field_slices(recipe.conditions).values(), strict=True):
+            generator.population[fields] *= recipe.anatomy.population_gain.get(condition.name, 1.0)
+            rates[fields] *= condition in objective.graded
+        generator.region_rates.bias.copy_(rates.flatten())

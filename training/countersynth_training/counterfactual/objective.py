@@ -34,7 +34,7 @@ class Objective(nn.Module):
     def __init__(self, recipe: Recipe, generator: Generator, anatomy: AnatomyLoss | None) -> None:
         super().__init__()
         self.recipe, self.generator, self.anatomy = recipe, generator, anatomy
-        self.discriminator = Discriminator(recipe.conditions)
+        self.discriminator = Discriminator(recipe.grid, recipe.conditions)
         # A category's regional differences are mostly noise in a small cohort; the population's field serves it.
         self.graded = [c for c in recipe.conditions if anatomy and not isinstance(c, Categorical)]
 
@@ -54,8 +54,9 @@ class Objective(nn.Module):
             for name, loss in self._regularisers(rng, example, its_own, targets[index]).items():
                 terms[name].append(loss)
         losses = {name: torch.stack(values).mean() for name, values in terms.items()}
-        if adversarial:
-            losses |= self._adversarial(rngs, examples, prediction.change[:, 0], [first for first, *_ in targets], r1)
+        if self.recipe.adversarial:
+            changes = prediction.change[:, 0] if adversarial else None
+            losses |= self._adversarial(rngs, examples, changes, [first for first, *_ in targets], r1 and adversarial)
         return losses
 
     def _autocast(self, device: torch.device) -> torch.autocast:
@@ -97,38 +98,42 @@ class Objective(nn.Module):
         self,
         rngs: Sequence[Rng],
         examples: Sequence[Example],
-        changes: Tensor,
+        changes: Tensor | None,
         targets: Sequence[Setting],
         r1: bool,
     ) -> Losses:
+        """With no `changes`, the discriminator only learns to read real scans, so that it is of use when it starts."""
         weights, discriminator = self.recipe.adversarial, self.discriminator
         assert weights
-        pairs = [self._real_and_fake(*each) for each in zip(rngs, examples, changes, strict=True)]
-        real, fake = (torch.stack(images) for images in zip(*pairs, strict=True))
-        counts = real.new_tensor([example.typical for example in examples]) / len(examples)
-        frozen = {name: parameter.detach() for name, parameter in discriminator.named_parameters()}
+        real = torch.stack([self.augmented(*each) for each in zip(rngs, examples, strict=True)]).requires_grad_(r1)
         with self._autocast(real.device):
-            on_real, on_fake = discriminator(real.requires_grad_(r1)), discriminator(fake.detach())
-            for_generator = torch.func.functional_call(discriminator, frozen, fake)
-        losses = {
-            "realism": weights.realism * F.softplus(-for_generator[:, 0]),
-            "classification": weights.classification * discriminator.classification_loss(for_generator, targets),
-            "discriminator/realism": F.softplus(-on_real[:, 0]) + F.softplus(on_fake[:, 0]),
-            "discriminator/classification": discriminator.classification_loss(on_real, [e.own for e in examples]),
-        }
+            on_real = discriminator(real)
+        losses = {"discriminator/classification": discriminator.classification_loss(on_real, [e.own for e in examples])}
+        if changes is not None:
+            fake = torch.stack([self.augmented(*each) for each in zip(rngs, examples, changes, strict=True)])
+            frozen = {name: parameter.detach() for name, parameter in discriminator.named_parameters()}
+            with self._autocast(real.device):
+                on_fake = discriminator(fake.detach())
+                for_generator = torch.func.functional_call(discriminator, frozen, fake)
+            losses["discriminator/realism"] = F.softplus(-on_real[:, 0]) + F.softplus(on_fake[:, 0])
+            losses["realism"] = weights.realism * F.softplus(-for_generator[:, 0])
+            losses["classification"] = weights.classification * discriminator.classification_loss(
+                for_generator, targets
+            )
         if r1:
             (slope,) = torch.autograd.grad(on_real[:, 0].sum(), real, create_graph=True)
             losses["discriminator/r1"] = weights.r1 * weights.r1_every * slope.square().flatten(1).sum(1)
+        counts = real.new_tensor([example.typical for example in examples]) / len(examples)
         return {name: loss @ counts for name, loss in losses.items()}
 
-    def _real_and_fake(self, rng: Rng, example: Example, change: Tensor) -> tuple[Tensor, Tensor]:
-        """What the discriminator sees of a scan and of its counterfactual, each under its own augmentation."""
+    def augmented(self, rng: Rng, example: Example, change: Tensor | None = None) -> Tensor:
+        """What the discriminator sees of a scan, or of its counterfactual."""
         assert self.recipe.adversarial
         grid, probability = self.recipe.grid, self.recipe.adversarial.augmentation_probability
         image = example.clean
         if self.anatomy:
             # The skull may not move, so what it tells of age and sex must not be asked of the generator.
             image = image * blur((example.labels != OUTSIDE).float(), 0.7)
-        real = sample(image, augmented_points(rng, grid, probability, image.device))
-        fake = synthesise(image, change, grid, augmented_points(rng, grid, probability, image.device))
-        return augmented_intensities(rng, real, probability), augmented_intensities(rng, fake, probability)
+        points = augmented_points(rng, grid, probability, image.device)
+        seen = sample(image, points) if change is None else synthesise(image, change, grid, points)
+        return augmented_intensities(rng, seen, probability)

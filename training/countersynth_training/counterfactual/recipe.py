@@ -37,7 +37,7 @@ class Adversarial(_Section, frozen=True):
     """The paper's objective. The defaults are its values."""
 
     start: float = Field(0.0, ge=0, le=1)
-    """The share of the run that passes before these terms switch on."""
+    """The share of the run that passes before these terms reach the generator."""
     realism: NonNegativeFloat = 1.0
     classification: NonNegativeFloat = 1.0
     r1: NonNegativeFloat = 1.0
@@ -55,8 +55,8 @@ class Anatomy(_Section, frozen=True):
     skull: NonNegativeFloat = 1.0
     pooling: float = Field(0.7, ge=0, le=1)
     """How far each structure's noisy trend is pulled towards its group's."""
-    population_gain: NonNegativeFloat = 1.0
-    """Scales the population's field for categories, to make up for what registration smooths away."""
+    population_gain: dict[str, NonNegativeFloat] = {}
+    """By condition, and otherwise 1: scales the population's field, for what registration smooths away."""
 
 
 class Recipe(_Section, frozen=True):
@@ -73,6 +73,8 @@ class Recipe(_Section, frozen=True):
     learning_rate: PositiveFloat = 1e-3
     decay: bool = False
     """Whether the generator's learning rate warms up and then falls along a cosine."""
+    muon: bool = False
+    """Whether the generator's convolutions learn by Muon, which needs fewer steps than the paper's Adam."""
     weight_decay: NonNegativeFloat = 1e-4
     smoothness: NonNegativeFloat = 1.0
     vary_scanner: bool = False
@@ -125,20 +127,29 @@ def recipe_names() -> list[str]:
 
 def read_recipe(source: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """A built-in recipe or a TOML file, changed by `overrides` such as "grid.spacing_mm=4.2"."""
-    path = RECIPE_FOLDER / f"{source}.toml" if source in recipe_names() else Path(source)
-    if not path.is_file():
-        raise InputError(f"The recipe '{source}' is neither a file nor one of: {', '.join(recipe_names())}.")
     try:
-        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        fields = _fields(source)
         for override in overrides:
             fields = _merged(fields, tomllib.loads(override))
         return Recipe.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"The recipe '{source}' is not valid: {summarise(error)}") from error
-    except ValueError as error:
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(
             f"The recipe '{source}', or a --set value, is not TOML (text needs quotes): {error}"
         ) from error
+
+
+def _fields(source: str | Path) -> dict[str, Any]:
+    """A file's settings, over those of the built-in recipe that it names as its `base`."""
+    path = RECIPE_FOLDER / f"{source}.toml" if source in recipe_names() else Path(source)
+    if not path.is_file():
+        raise InputError(f"The recipe '{source}' is neither a file nor one of: {', '.join(recipe_names())}.")
+    fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    base = fields.pop("base", None)
+    if base is not None and base not in recipe_names():
+        raise InputError(f"A recipe's base must be one of {', '.join(recipe_names())}, not '{base}'.")
+    return _merged(_fields(base), fields) if base else fields
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -25,7 +26,8 @@ from countersynth_training.counterfactual.checkpoint import (
     save_checkpoint,
 )
 from countersynth_training.counterfactual.examples import Example, Examples
-from countersynth_training.counterfactual.initialisation import build_objective, build_optimiser, warm_start
+from countersynth_training.counterfactual.initialisation import build_objective, warm_start
+from countersynth_training.counterfactual.optimisers import Optimisers
 from countersynth_training.counterfactual.recipe import Recipe
 from countersynth_training.counterfactual.validation import Validator
 from napari_countersynth.devices import choose_device
@@ -34,7 +36,6 @@ from napari_countersynth.files import check_writable
 from napari_countersynth.models.bundle import CARD_FILE, WEIGHTS_FILE, Model
 
 MODEL_FOLDER = "model"
-_WARM_UP_SHARE = 0.02
 _MAX_GRADIENT_NORM = 5.0
 
 
@@ -89,8 +90,10 @@ class Trainer:
             raise InputError("The cohort has nobody in its val split, which chooses the model to keep.")
         self.steps = math.ceil(recipe.epochs * len(self.training.records) / recipe.batch_size)
         self.objective = build_objective(cohort, self.training.records, recipe, device)
-        self.optimiser = build_optimiser(self.objective)
-        self.parallel = DistributedDataParallel(self.objective, find_unused_parameters=True) if shared else None
+        self.optimisers = Optimisers(self.objective)
+        # Every process makes the same warm start, so buffers need no sharing.
+        parallel = partial(DistributedDataParallel, find_unused_parameters=True, broadcast_buffers=False)
+        self.parallel = parallel(self.objective) if shared else None
 
     def run(self, out: Path, *, overwrite: bool, command: str) -> None:
         state = self._start(out, overwrite)
@@ -113,7 +116,7 @@ class Trainer:
                 if state.step in validation_steps:
                     bar.set_postfix(validation=self._validate(validator, state, log, out, command))
                 if state.step in validation_steps or state.step % self.recipe.checkpoint_steps == 0:
-                    save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimiser)
+                    save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimisers)
 
     def batches(self, first_step: int) -> Iterator[tuple[int, list[Example]]]:
         """Each remaining step, with this process's share of its batch."""
@@ -139,21 +142,12 @@ class Trainer:
                 raise InputError(
                     f"Training diverged at step {step}. Try a lower learning_rate; the best model is kept."
                 )
-        for group in self.optimiser.param_groups[:2]:
-            group["lr"] = self._learning_rate(step)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        self.optimisers.step((step + 0.5) / self.steps)
         return dict(totals)
 
     def _is_adversarial(self, step: int) -> bool:
         terms = self.recipe.adversarial
         return terms is not None and (step >= terms.start * self.steps or not self.recipe.anatomy)
-
-    def _learning_rate(self, step: int) -> float:
-        if not self.recipe.decay:
-            return self.recipe.learning_rate
-        done = (step + 0.5) / self.steps
-        return self.recipe.learning_rate * min(done / _WARM_UP_SHARE, 1) * (1 + math.cos(math.pi * done)) / 2
 
     def _start(self, out: Path, overwrite: bool) -> RunState:
         """Resume or warm-start. Every process reads `out` before the first writes to it."""
@@ -173,14 +167,14 @@ class Trainer:
                     f"{out} holds a run with another recipe or cohort. Choose another folder, or --overwrite."
                 )
             state = stored
-            restore(path, self.objective, self.optimiser)
+            restore(path, self.objective, self.optimisers)
         else:
             check_writable(out / MODEL_FOLDER, [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
-            warm_start(self.objective, self.cohort, self.training.records)
+            warm_start(self.objective, self.training)
         if self.parallel:
             distributed.barrier()
         if not resuming and not self.rank:
-            save_checkpoint(path, state, self.objective, self.optimiser)
+            save_checkpoint(path, state, self.objective, self.optimisers)
         return state
 
     def _validate(self, validator: Validator, state: RunState, log: SummaryWriter, out: Path, command: str) -> float:

@@ -60,7 +60,8 @@ class Validator:
 
     def _error(self, example: Example) -> tuple[float, float]:
         if self.recipe.anatomy:
-            return float(sum(self.objective([example], adversarial=False).values())), 1.0
+            losses = self.objective([example], adversarial=False)
+            return sum(float(loss) for name, loss in losses.items() if not name.startswith("discriminator/")), 1.0
         target = random_target(np.random.default_rng(example.seed), self.recipe.conditions, example.own)
         made = self._smoothed(self._counterfactuals(example, [target])[0] - example.image)
         wanted = self.trend.change(example.own, target)

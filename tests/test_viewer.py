@@ -1,0 +1,333 @@
+"""The real widget in a real viewer."""
+
+import threading
+
+import nibabel as nib
+import numpy as np
+import pytest
+from napari.components import ViewerModel
+from napari.layers._layer_actions import _duplicate_layer
+from napari.settings import get_settings
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog
+
+import napari_countersynth as cs
+from napari_countersynth.counterfactual import subject as subject_module
+from napari_countersynth.counterfactual.export import FILES
+from napari_countersynth.viewer import navigation
+from napari_countersynth.viewer.controls import NumberSlider, Toggle
+from napari_countersynth.viewer.scan_layers import scan_from_layer
+from napari_countersynth.viewer.widget import dock
+from scans import ORIENTATIONS, rigid, stored_as, ventricle_voxels
+
+PLUGIN = "napari-countersynth"
+
+
+@pytest.fixture
+def viewer(make_napari_viewer):
+    return make_napari_viewer()
+
+
+@pytest.fixture
+def session(viewer, head):
+    session = cs.explore(viewer, head, age=28, sex="M", device="cpu")
+    session.wait()
+    return session
+
+
+def on_screen(layer):
+    """The plane that napari last sliced for painting."""
+    return np.asarray(layer._slice.image.raw)
+
+
+def expected_plane(viewer, layer, stored):
+    """The same plane of a volume on the sample's RAS axes."""
+    index = np.round(layer.world_to_data(viewer.dims.point)).astype(int)
+    axis = viewer.dims.order[0]
+    return np.take(stored[::-1, ::-1, ::-1].T, index[axis], axis=axis)
+
+
+def click(qtbot, button):
+    qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
+
+
+def test_a_user_opens_the_sample_and_ages_it(viewer, qtbot, tmp_path, monkeypatch):
+    _, widget = viewer.window.add_plugin_dock_widget(PLUGIN, "Counterfactuals")
+    assert dock(viewer) is widget
+    click(qtbot, widget.subject_panel.open_sample.native)
+    qtbot.waitUntil(lambda: widget.session.ready, timeout=60_000)
+    layer, scan = widget.session.layers["counterfactual"], widget.session.subject.scan
+    np.testing.assert_array_equal(on_screen(layer), expected_plane(viewer, layer, scan.data))
+
+    before = on_screen(layer).copy()
+    widget.setting_panel.controls["age"].slider.setValue(80.5)
+    click(qtbot, widget.setting_panel.controls["sex"].buttons["F"])
+    qtbot.waitUntil(lambda: not np.array_equal(on_screen(layer), before))
+    assert widget.session.setting == {"age": pytest.approx(80.5), "sex": "F"}
+    assert "Extrapolated" in widget.setting_panel.note.text()
+    assert viewer.canvas.overlays["countersynth_caption"].text.startswith("SYNTHETIC")
+
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path))
+    click(qtbot, widget.export)
+    qtbot.waitUntil(lambda: "Saved" in widget.message.text(), timeout=60_000)
+    assert {path.name for path in tmp_path.iterdir()} >= set(FILES)
+    files = {
+        name: nib.load(tmp_path / f"{name}.nii.gz").get_fdata() for name in ("counterfactual", "difference", "jacobian")
+    }
+    files["volume_change"] = files.pop("jacobian")
+    files["displacement"] = np.linalg.norm(nib.load(tmp_path / "displacement.nii.gz").get_fdata()[:, :, :, 0], axis=-1)
+    assert ventricle_voxels(files["counterfactual"], scan) > 2 * ventricle_voxels(scan.data, scan)
+    for key in files:
+        widget.session.show(key)
+    for view in ("coronal", "sagittal", "axial"):
+        click(qtbot, widget.display_panel.views.buttons[view])
+        for key, exported in files.items():
+            shown = widget.session.layers[key]
+            np.testing.assert_allclose(on_screen(shown), expected_plane(viewer, shown, exported), atol=5e-3, rtol=1e-3)
+
+    click(qtbot, widget.setting_panel.reset)
+    widget.session.wait()
+    np.testing.assert_array_equal(on_screen(layer), before)
+
+
+def test_controls_follow_a_script_and_play_sweeps(viewer, session, qtbot):
+    age, sex = dock(viewer).setting_panel.controls.values()
+    assert isinstance(age, NumberSlider)
+    assert isinstance(sex, Toggle)
+    session.age, session.sex = 61.27, "female"
+    assert (age.slider.value(), sex.buttons["F"].isChecked(), session.age) == (pytest.approx(61.27), True, 61.27)
+    with pytest.raises(cs.InputError, match="18 to 90"):
+        session.age = 5
+    click(qtbot, age.play)
+    qtbot.waitUntil(lambda: session.age > 63)
+    click(qtbot, dock(viewer).setting_panel.reset)
+    assert (session.age, age.play.isChecked()) == (28, False)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("view", ["axial", "3D"])
+def test_the_latest_setting_wins(make_napari_viewer, head, subject, view, asynchronous):
+    get_settings().experimental.async_ = asynchronous
+    viewer = make_napari_viewer()
+    session = cs.explore(viewer, head, age=28, sex="M", device="cpu")
+    session.age = 40
+    session.wait()
+    session.view = view
+    for age in (90, 20, 70):
+        session.age = age
+    layer, expected = session.layers["counterfactual"], subject.counterfactual(70).image
+    np.testing.assert_allclose(np.asarray(layer.data), expected[::-1, ::-1, ::-1].T, atol=0.01)
+    session.wait()
+    wanted = expected[::-1, ::-1, ::-1].T if view == "3D" else expected_plane(viewer, layer, expected)
+    np.testing.assert_allclose(on_screen(layer), wanted, atol=0.01)
+
+
+def test_hidden_and_removed_layers_come_back_current(viewer, session, subject):
+    session.show("difference")
+    limits = session.layers["difference"].contrast_limits
+    session.show("difference", False)
+    viewer.layers.remove(session.layers["counterfactual"])
+    session.age = 70
+    session.wait()
+    for key, stored in (
+        ("difference", subject.counterfactual(70).difference),
+        ("counterfactual", subject.counterfactual(70).image),
+    ):
+        dock(viewer).display_panel.boxes[key].click()
+        layer = session.layers[key]
+        np.testing.assert_allclose(on_screen(layer), expected_plane(viewer, layer, stored), atol=0.01)
+    assert session.layers["difference"].contrast_limits == limits
+
+
+@pytest.mark.parametrize("key", ["arrows", "grid"])
+def test_glyphs_follow_the_slice_and_the_setting(viewer, session, key):
+    session.age = 75
+    session.show(key)
+    session.view = "coronal"
+    viewer.dims.set_current_step(1, viewer.dims.current_step[1] + 3)
+    layer = session.layers[key]
+    first = layer.data.copy()
+    assert set(first[:, 0, 1]) == {round(layer.world_to_data(viewer.dims.point)[1])}
+    assert len(layer._view_data) == len(first) > 100
+    session.age = 50
+    session.wait()
+    assert not np.array_equal(layer.data, first)
+
+
+def test_a_duplicate_is_a_frozen_labelled_snapshot(viewer, session, tmp_path):
+    session.age = 75
+    aged = session.counterfactual.image
+    viewer.layers.selection.active = session.layers["counterfactual"]
+    _duplicate_layer(viewer.layers)
+    session.age = 30
+    snapshot = viewer.layers["counterfactual, age 28, sex M to age 75, sex M (SYNTHETIC)"]
+    snapshot.save(str(tmp_path / "snapshot.nii.gz"), plugin=PLUGIN)
+    saved = cs.load(tmp_path / "snapshot.nii.gz")
+    assert saved.synthetic
+    np.testing.assert_array_equal(saved.data, aged)
+
+
+def marked_scan():
+    """A marker at the left, front and top, in a volume that is tilted and not cubic."""
+    data = np.full((10, 20, 30), 10.0)
+    data[:3, -6:, -9:] = 100
+    return cs.Scan(data, rigid((12, -9, 15)) @ np.diag([3, 1.5, 1, 1]))
+
+
+def test_a_marker_on_the_left_is_under_the_l_in_all_48_orientations(make_napari_viewer, tmp_path):
+    viewer = make_napari_viewer(show=True)
+    dock(viewer)
+    assert len(set(ORIENTATIONS)) == 48
+    for number, codes in enumerate(ORIENTATIONS):
+        stored_as(marked_scan(), codes).save(tmp_path / f"{codes}.nii.gz")
+        viewer.layers.clear()
+        (layer,) = viewer.open(tmp_path / f"{codes}.nii.gz", plugin=PLUGIN)
+        layer.contrast_limits = (0, 100)
+        np.testing.assert_array_equal(scan_from_layer(layer).data, stored_as(marked_scan(), codes).data)
+        navigation.set_view(viewer, ("axial", "coronal")[number % 2])
+        viewer.dims.point = layer.data_to_world((1, 1, 8))
+        assert sides_of_the_marker(viewer) == {"L", "AS"[number % 2]}
+        assert letters(viewer) == ("APRL", "SIRL")[number % 2]
+
+
+@pytest.mark.parametrize("view", navigation.VIEWS)
+def test_letters_follow_flips_and_transposes(make_napari_viewer, tmp_path, view):
+    viewer = make_napari_viewer(show=True)
+    dock(viewer)
+    marked_scan().save(tmp_path / "marked.nii")
+    (layer,) = viewer.open(tmp_path / "marked.nii", plugin=PLUGIN, rendering="mip", contrast_limits=(0, 100))
+    navigation.set_view(viewer, view)
+    viewer.dims.point = layer.data_to_world((1, 1, 8))
+    changes = [
+        lambda: None,
+        lambda: setattr(viewer.scene.camera, "orientation2d", ("down", "left")),
+        viewer.dims.transpose,
+        lambda: setattr(viewer.scene.camera, "orientation2d", ("up", "left")),
+        lambda: setattr(viewer.scene.camera, "angles", (0, 90, 0)),
+    ]
+    for change in changes:
+        change()
+        sides = sides_of_the_marker(viewer)
+        assert len(sides) == 2
+        assert sides < set("LAS")
+    layer.scale = layer.scale * [1, 1, -1]
+    assert letters(viewer) == ""
+
+
+def letters(viewer):
+    overlays = [
+        viewer.canvas.overlays[f"countersynth_{edge}"]
+        for edge in ("top_center", "bottom_center", "middle_left", "middle_right")
+    ]
+    return "".join(overlay.text for overlay in overlays if overlay.visible)
+
+
+def sides_of_the_marker(viewer):
+    """The letters at the edges nearest to the white pixels of a real screenshot."""
+    pixels = viewer.screenshot(flash=False)[..., :3]
+    rows, columns = np.nonzero(pixels.min(-1) > 240)
+    top, bottom, left, right = letters(viewer)
+    return {
+        top if rows.mean() < pixels.shape[0] / 2 else bottom,
+        left if columns.mean() < pixels.shape[1] / 2 else right,
+    }
+
+
+def test_a_bare_array_needs_its_geometry_and_the_person_stated(viewer, head):
+    widget = dock(viewer)
+    panel = widget.subject_panel
+    viewer.add_image(head.data.transpose(2, 1, 0))
+    assert letters(viewer) == ""
+    panel.start.native.click()
+    assert "State its axes" in widget.message.text()
+    panel.axes.value, panel.voxel_size.value = "sar", "2, 2, 2"
+    panel.start.native.click()
+    assert "own age and sex" in widget.message.text()
+    panel.values["age"].value, panel.values["sex"].value = "28,5", "M"
+    panel.start.native.click()
+    widget.session.wait()
+    assert widget.session.own == {"age": 28.5, "sex": "M"}
+    np.testing.assert_array_equal(widget.session.layers["counterfactual"].data, head.data[::-1, ::-1, ::-1].T)
+    assert letters(viewer) == "APRL"
+    viewer.add_image(head.data)
+    assert panel.own_values() == {}
+
+
+def test_another_readers_layer_is_read_again_from_its_file(head, head_file):
+    from napari.layers._source import layer_source
+
+    with layer_source(path=str(head_file), reader_plugin="another"):
+        layer = ViewerModel().add_image(head.data[::-1].T)
+    np.testing.assert_array_equal(scan_from_layer(layer).data, head.data)
+
+
+def test_a_scan_that_is_no_brain_gets_a_message_and_no_layers(viewer, head, qtbot):
+    session = cs.explore(viewer, cs.Scan(np.random.default_rng(0).random(head.data.shape), head.affine), 40, "F")
+    qtbot.waitUntil(lambda: "No T1-weighted brain" in dock(viewer).message.text(), timeout=60_000)
+    with pytest.raises(cs.InputError, match="No T1-weighted brain"):
+        session.wait()
+    assert len(viewer.layers) == 1
+
+
+@pytest.fixture
+def held_alignment(monkeypatch, subject):
+    """Alignment starts, and then waits to be released."""
+    started, release = threading.Event(), threading.Event()
+
+    def align(scan):
+        assert threading.current_thread() is not threading.main_thread()
+        started.set()
+        release.wait(30)
+        return subject.aligned
+
+    monkeypatch.setattr(subject_module, "align_t1", align)
+    yield started, release
+    release.set()
+
+
+@pytest.mark.parametrize("interruption", ["cancel", "switch", "remove"])
+def test_interrupting_preparation_does_no_harm(viewer, head, held_alignment, interruption):
+    started, release = held_alignment
+    session = cs.explore(viewer, head, 28, "M")
+    assert started.wait(30)
+    if interruption == "cancel":
+        dock(viewer).cancel.click()
+    elif interruption == "switch":
+        cs.explore(viewer, head, 60, "F")
+    else:
+        viewer.layers.clear()
+    release.set()
+    if interruption == "switch":
+        assert (session.subject.own["age"], len(viewer.layers)) == (60, 7)
+    else:
+        with pytest.raises(cs.InputError, match="No subject is open"):
+            session.wait()
+        assert len(viewer.layers) == (interruption == "cancel")
+
+
+def test_the_session_outlives_the_dock(viewer, session):
+    viewer.window.remove_dock_widget(dock(viewer))
+    session.age = 66
+    session.wait()
+    assert dock(viewer).session is session
+    assert dock(viewer).setting_panel.controls["age"].number.value() == 66
+
+
+def test_closing_the_viewer_in_mid_work_does_no_harm(head, held_alignment, qtbot):
+    import napari
+
+    started, release = held_alignment
+    viewer = napari.Viewer(show=False)
+    session = cs.explore(viewer, head, 28, "M")
+    assert started.wait(30)
+    viewer.close()
+    release.set()
+    qtbot.waitUntil(lambda: not session.preparation.busy, timeout=60_000)
+    assert not session.ready
+    assert len(viewer.layers) == 0
+
+
+def test_the_sample_is_in_naparis_menu(viewer):
+    (layer,) = viewer.open_sample(PLUGIN, "colin27")
+    assert layer.data.shape == (181, 217, 181)
+    assert dock(viewer).subject_panel.own_values() == {"age": "28", "sex": "M"}
