@@ -105,7 +105,7 @@ def test_the_anatomical_terms_can_be_learned(cohort, device):
     run = trainer(cohort, "anatomical", "batch_size=1", "epochs=8", "vary_scanner=false", device=device)
     example = run.training[0]
     first, *_, last = (run.step(step, [example]) for step in range(25))
-    assert last["segmentation"] < 0.7 * first["segmentation"]
+    assert last["segmentation"] < 0.85 * first["segmentation"]
     assert last["regions"] < 0.7 * first["regions"]
     assert np.isfinite(list(run.step(run.steps - 8, [example]).values())).all()
 

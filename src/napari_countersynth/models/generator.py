@@ -37,7 +37,7 @@ class Generator(nn.Module):
 
     def encoded(self, settings: Sequence[Setting]) -> Tensor:
         encodings = [encode(self.conditions, setting) for setting in settings]
-        return torch.tensor(encodings, device=next(self.parameters()).device)
+        return torch.tensor(encodings, dtype=torch.float32, device=next(self.parameters()).device)
 
     @torch.no_grad()
     def fields(self, image: Tensor, own: Setting) -> Tensor:

@@ -78,7 +78,7 @@ def _candidate_grids(path: Path) -> Iterator[Cells]:
         if path.suffix.lower() in (".xls", ".xlsx", ".xlsm", ".ods"):
             workbook = CalamineWorkbook.from_path(path)
             for name in workbook.sheet_names:
-                sheet = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                sheet = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 yield [[_cell_text(cell) for cell in row] for row in sheet]
         else:
             text = path.read_text(encoding="utf-8-sig")
