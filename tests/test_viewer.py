@@ -1,5 +1,7 @@
 """The real widget in a real viewer."""
 
+import subprocess
+import sys
 import threading
 
 import nibabel as nib
@@ -331,3 +333,70 @@ def test_the_sample_is_in_naparis_menu(viewer):
     (layer,) = viewer.open_sample(PLUGIN, "colin27")
     assert layer.data.shape == (181, 217, 181)
     assert dock(viewer).subject_panel.own_values() == {"age": "28", "sex": "M"}
+
+
+def caption(viewer):
+    overlay = viewer.canvas.overlays["countersynth_caption"]
+    return overlay.text if overlay.visible else ""
+
+
+def test_the_caption_marks_any_synthetic_layer_and_names_only_the_live_setting(viewer, session):
+    session.age = 70
+    session.wait()
+    assert caption(viewer) == "SYNTHETIC\nage 70, sex M\nfrom age 28, sex M"
+    viewer.layers.selection.active = session.layers["counterfactual"]
+    _duplicate_layer(viewer.layers)
+    assert caption(viewer) == "SYNTHETIC"
+    session.close()
+    assert caption(viewer) == "SYNTHETIC"
+    viewer.layers[-1].visible = False
+    assert caption(viewer) == ""
+
+
+def test_the_3d_view_keeps_updating_while_the_setting_moves(viewer, session, qtbot):
+    session.view = "3D"
+    dock(viewer).setting_panel.controls["age"].play.click()
+    before = on_screen(session.layers["counterfactual"]).copy()
+    qtbot.waitUntil(lambda: not np.array_equal(on_screen(session.layers["counterfactual"]), before), timeout=30_000)
+    dock(viewer).setting_panel.reset.click()
+    session.wait()
+    np.testing.assert_array_equal(on_screen(session.layers["counterfactual"]), before)
+
+
+def test_opening_another_file_drops_the_last_person(viewer, session, head, tmp_path, qtbot):
+    stored_as(head, "LAS").save(tmp_path / "next.nii")
+    widget = dock(viewer)
+    widget.open_file(tmp_path / "next.nii")
+    qtbot.waitUntil(lambda: "Enter the person's own age and sex" in widget.message.text())
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["next"]
+    assert (session.ready, widget.export.isEnabled(), widget.subject_panel.own_values()) == (False, False, {})
+
+
+def test_a_restored_counterfactual_lies_under_the_overlays(viewer, session):
+    order = [layer.name for layer in viewer.layers]
+    viewer.layers.remove(session.layers["counterfactual"])
+    session.show("counterfactual")
+    assert [layer.name for layer in viewer.layers] == order
+
+
+def test_our_layer_loses_its_orientation_when_flipped_or_cropped(viewer, head_file):
+    dock(viewer)
+    (layer,) = viewer.open(head_file, plugin=PLUGIN)
+    data = layer.data
+    layer.data = 2 * data + 1
+    assert scan_from_layer(layer).data.max() == 2 * data.max() + 1
+    for changed in (data[:, :, ::-1], data[10:]):
+        layer.data = changed
+        assert letters(viewer) == ""
+        with pytest.raises(cs.InputError, match="no known orientation"):
+            scan_from_layer(layer)
+
+
+def test_an_export_finishes_after_its_script_closes_the_viewer(head_file, tmp_path):
+    script = (
+        "import sys, napari, napari_countersynth as cs; viewer = napari.Viewer(show=False);"
+        "session = cs.explore(viewer, cs.load(sys.argv[1]), 28, 'M'); session.age = 70;"
+        "session.export(sys.argv[2]); viewer.close()"
+    )
+    subprocess.run([sys.executable, "-c", script, head_file, tmp_path / "out"], check=True, timeout=200)
+    assert {path.name for path in (tmp_path / "out").iterdir()} == set(FILES)

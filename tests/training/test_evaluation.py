@@ -12,7 +12,7 @@ from scipy import stats as scipy_stats
 import napari_countersynth as cs
 from countersynth_training.cli import main
 from countersynth_training.evaluation import statistics, summary
-from countersynth_training.evaluation.fid import frechet_distance
+from countersynth_training.evaluation.fid import Gaussian, frechet_distance
 from countersynth_training.evaluation.geometry import Anatomy
 from countersynth_training.evaluation.morphometry import regression_effect
 from napari_countersynth.fields.sampling import grid_points
@@ -65,6 +65,14 @@ def test_results_reach_the_card_and_leave_the_weights_alone(evaluated):
     assert card.weights_sha256 == cs.load_model().card.weights_sha256
 
 
+def test_a_model_is_never_tested_on_its_training_scans(cohort, evaluated, tmp_path, capsys):
+    index = cohort.index.model_copy(deep=True)
+    index.records[0].split = "test"
+    (tmp_path / "cohort.json").write_text(index.model_dump_json())
+    assert main(["evaluate", str(tmp_path), "--model", str(evaluated[0] / "lgan/model"), "--out", str(tmp_path)]) == 1
+    assert "was trained on these scans of the test split: sub-01" in capsys.readouterr().err
+
+
 def test_the_plugin_refuses_a_model_that_is_no_deformation(evaluated):
     with pytest.raises(cs.InputError, match="additive-mask"):
         cs.load_model(evaluated[0] / "lgan/model")
@@ -81,7 +89,7 @@ def test_region_volumes_follow_a_known_scaling(subject):
 def test_frechet_distance_agrees_with_monai(rows):
     rng = np.random.default_rng(rows)
     first, second = rng.normal(size=(rows, 8)), rng.normal(0.5, 2, size=(rows + 5, 8))
-    assert frechet_distance(first, second) == pytest.approx(
+    assert frechet_distance(Gaussian.fit(first), Gaussian.fit(second)) == pytest.approx(
         float(FIDMetric()(torch.tensor(first), torch.tensor(second)))
     )
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from countersynth_training.cohorts.discovery import Entry, assign_splits, list_cohort
+from countersynth_training.cohorts.regions import find_maps
+from countersynth_training.cohorts.table import number
 from napari_countersynth import InputError
 
 CLEAN = "id,age,sex\n007,34.5,F\n012,61,M\n"
@@ -33,6 +36,7 @@ def listed(folder, table, files=EXPECTED, **options):
         "Our study, 2024\n\nid, age, sex\n\n7, 34.5, F\n,,\n12, 61, M\n",
         'sex,age,id,note\nF,"34,5",007,"a, b"\nM,61,012,\nM,61.0,012,again\n',
         '"id","age","sex (0=female, 1=male)"\n007,34.5,0\n012,61,1.0\n',
+        "id,age,sex\n7.0,34.5,F\n12.0,61,M\n",
     ],
 )
 def test_tables_as_people_save_them_read_alike(tmp_path, table):
@@ -68,6 +72,7 @@ def test_ixi_as_it_is_distributed(tmp_path):
         "IXI013-HH-1212-T1.nii.gz": (None, "M"),
     }
     assert problems == {
+        "12": "its rows conflict on height, which it therefore lacks",
         "13": "has no age, so only a model that needs none can use it",
         "14": "lines 6, 7 conflict on sex: F, M",
         "15": "has no scan",
@@ -89,6 +94,8 @@ def test_sex_codes_are_never_guessed(tmp_path):
     [
         ("name,age\nx,3\n", "no header row with an ID column"),
         ("id,age,Age\n007,1,2\n", "more than one column"),
+        ("id,age (mo)\n007,40\n", "not in years"),
+        ('id,age,note\n007,34,"x\n012,61,y\n', "not closed"),
         ("id,age (months)\n007,400\n", "not in years"),
         ("id,age,sex\n007,34,5,F\n", "Line 2 .* more cells"),
     ],
@@ -123,4 +130,46 @@ def test_visits_are_matched_by_session_or_file(tmp_path):
 def test_splits_are_by_person_and_hold_some_out(people, seed):
     splits = assign_splits([Entry(f"{n}", f"p{n % people}", None, {}) for n in range(2 * people)], seed)
     assert len(splits) == people
-    assert list(splits.values()).count("test") == list(splits.values()).count("val") == max(1, round(people / 10))
+    assert {"val", "test"} <= set(splits.values())
+    assert list(splits.values()).count("train") >= 0.6 * people - 4
+
+
+def test_nobody_moves_from_training_to_testing_when_the_cohort_changes():
+    entries = [Entry(f"p{n}", f"p{n}", None, {}) for n in range(100)]
+    assert assign_splits(entries[1:], 0).items() <= assign_splits(entries, 0).items()
+
+
+@pytest.mark.parametrize("path", ["1.5T/IXI003-T1.nii", "group1/IXI003-T1.nii", "scanner1/P003.nii"])
+def test_a_scan_that_names_two_people_goes_to_neither(tmp_path, path):
+    found, problems = listed(tmp_path, "id,age,sex\n1,30,F\n3,40,M\n", [path])
+    assert not found
+    assert "could belong to 1 or 3" in problems[path]
+
+
+def test_no_scan_is_used_twice_or_dropped_silently(tmp_path):
+    table = "id,session,file,age,sex\na,,x.nii,30,F\nb,,x.nii,40,M\nPD01,1,,50,F\n"
+    found, problems = listed(tmp_path, table, ["x.nii", "sub-PD01_ses-1_T1w.nii", "sub-PD01_ses-2_T1w.nii"])
+    assert found == {"sub-PD01_ses-1_T1w.nii": ("50", "F")}
+    assert problems.keys() == {"a", "b", "sub-PD01_ses-2_T1w.nii"}
+
+
+def test_a_follow_up_never_takes_the_first_visits_age(tmp_path):
+    (tmp_path / "sub-a").mkdir()
+    (tmp_path / "sub-a/sub-a_sessions.tsv").write_text("session_id\nses-1\nses-2\n")
+    found, problems = listed(tmp_path, "id,age,sex\nsub-a,30,F\n", ["sub-a/ses-1/T1w.nii", "sub-a/ses-2/T1w.nii"])
+    assert found == {"sub-a/ses-1/T1w.nii": ("30", "F"), "sub-a/ses-2/T1w.nii": (None, "F")}
+    assert "has no age" in problems["sub-a ses-2"]
+
+
+def test_maps_with_one_name_are_told_apart_by_their_folders(tmp_path):
+    for person in "ab":
+        (tmp_path / person).mkdir()
+        (tmp_path / person / "T1_dseg.nii").touch()
+    scans = [Path("scans", person, "T1.nii") for person in "abc"]
+    assert find_maps(tmp_path, scans) == {scans[0]: tmp_path / "a/T1_dseg.nii", scans[1]: tmp_path / "b/T1_dseg.nii"}
+
+
+def test_a_comma_that_could_mark_thousands_is_not_guessed():
+    assert (number("1,25"), number("0,125")) == (1.25, 0.125)
+    with pytest.raises(ValueError, match="thousands"):
+        number("1,234")

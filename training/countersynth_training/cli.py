@@ -24,8 +24,8 @@ def _parser() -> argparse.ArgumentParser:
         "--regions", type=Path, help="folder of region maps (default: a BIDS derivative, or a model's)"
     )
     prepare.add_argument("--sex-codes", type=_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
-    prepare.add_argument("--seed", type=int, default=0, help="draws the split, where the table has none")
-    prepare.add_argument("--jobs", type=int, default=-1, help="processes (default: one for each core)")
+    prepare.add_argument("--seed", type=_count, default=0, help="draws the split, where the table has none")
+    prepare.add_argument("--jobs", type=_count, default=0, help="processes (default: one for each core)")
     prepare.set_defaults(run=_prepare)
 
     train = commands.add_parser("counterfactual", help="train a generator, or resume its run")
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         help="replaces the recipe's conditions; repeatable",
     )
     train.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe; repeatable")
-    train.add_argument("--workers", type=int, default=0, help="processes that load examples (default: none)")
+    train.add_argument("--workers", type=_count, default=0, help="processes that load examples (default: none)")
     train.set_defaults(run=_train)
 
     evaluate = commands.add_parser("evaluate", help="measure models, and write a JSON and an HTML report")
@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a bundle, or 'identity'; repeatable (default: the shipped model)",
     )
     evaluate.add_argument("--split", choices=["test", "val"], default="test")
-    evaluate.add_argument("--predictor-epochs", type=int, default=60, help="how long each SFCN trains (default: 60)")
+    evaluate.add_argument("--predictor-epochs", type=_count, default=60, help="how long each SFCN trains (default: 60)")
     evaluate.add_argument(
         "--fid-network",
         default="timm/resnet18.a1_in1k",
@@ -69,6 +69,12 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--out", type=Path, required=True, help="the folder to write")
         command.add_argument("--overwrite", action="store_true", help="replace earlier results")
     return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' must be a whole number, 0 or more")
+    return int(text)
 
 
 def _codes(text: str) -> dict[str, str]:
@@ -98,11 +104,12 @@ def _prepare(options: argparse.Namespace) -> None:
         regions=options.regions,
         sex_codes=options.sex_codes,
         seed=options.seed,
-        jobs=options.jobs,
+        jobs=options.jobs or -1,
         overwrite=options.overwrite,
     )
     _list_left_out(cohort.index.problems)
     sizes = ", ".join(f"{len(cohort.split(name))} {name}" for name in ("train", "val", "test"))
+    print(f"Regions: {cohort.index.region_source}.")
     print(f"Prepared {sizes}. Look over {options.out / 'alignments-001.png'} before training.")
 
 

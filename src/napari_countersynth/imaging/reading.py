@@ -15,7 +15,7 @@ from napari_countersynth.files import PathLike, file_sha256
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume
 
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img")
-_MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _NO_ORIENTATION = (
     "The header gives no orientation, so left cannot be told from right. "
     "Convert the scan again from its DICOM files, or set its sform."
@@ -82,7 +82,7 @@ def _nifti_affine(image: nib.Nifti1Pair) -> np.ndarray:
             "The header's qform and sform disagree about left and right. "
             "Copy the correct one over the other, for example with fslorient."
         )
-    mm_per_unit = _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
+    mm_per_unit = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     return np.diag([mm_per_unit] * 3 + [1]) @ header.get_best_affine()
 
 

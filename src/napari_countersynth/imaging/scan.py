@@ -1,5 +1,6 @@
 """A volume and where it lies in the world."""
 
+import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,6 +41,10 @@ class Scan:
     @property
     def voxel_size_mm(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def voxels_sha256(self) -> str:
+        """Of the float32 voxels, first axis fastest."""
+        return hashlib.sha256(np.asfortranarray(self.data).T.data).hexdigest()
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a float32 NIfTI file whose header holds only the geometry and any synthetic mark."""

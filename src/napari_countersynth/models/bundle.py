@@ -40,6 +40,8 @@ class Card(BaseModel, extra="forbid"):
     conditions: list[Condition] = Field(min_length=1)
     weights_sha256: str = ""
     training_data: str = ""
+    training_scans: list[str] = []
+    """Short hashes of their voxels, by which evaluation refuses to test on them."""
     credits: list[str] = []
     private: bool = False
     """Whether training gave a differential privacy guarantee."""

@@ -31,11 +31,21 @@ def _increasing(numbers: tuple[float, ...]) -> tuple[float, ...]:
     return numbers
 
 
+def _not_a_keyword(name: str) -> str:
+    """Conditions are passed as keywords, beside these."""
+    if name in ("self", "scan", "viewer", "model", "device", "aligned", "progress"):
+        raise ValueError(f"'{name}' is taken. Rename the column, for example to 'scanner_{name}'")
+    return name
+
+
+_Name = Annotated[str, AfterValidator(_not_a_keyword)]
+
+
 class Continuous(BaseModel, frozen=True, extra="forbid"):
     """A number, such as age, whose effect is linear between knots."""
 
     kind: Literal["continuous"] = "continuous"
-    name: str
+    name: _Name
     unit: str = ""
     knots: Annotated[tuple[FiniteFloat, ...], Field(min_length=2), AfterValidator(_increasing)]
     trained_range: tuple[float, float] | None = None
@@ -85,7 +95,7 @@ class Categorical(BaseModel, frozen=True, extra="forbid"):
     """One of a few levels, such as sex."""
 
     kind: Literal["categorical"] = "categorical"
-    name: str
+    name: _Name
     levels: tuple[str, ...] = Field(min_length=2)
 
     @property

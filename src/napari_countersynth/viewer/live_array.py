@@ -60,7 +60,9 @@ class LiveArray(NDArrayOperatorsMixin):
         """ndarray's other methods and attributes, such as `max`, `astype` and `T`."""
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        return getattr(np.asarray(self), name)
+        values = np.asarray(self)
+        values.flags.writeable = False
+        return getattr(values, name)
 
     def __copy__(self) -> np.ndarray:
         return np.asarray(self)

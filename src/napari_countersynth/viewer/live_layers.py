@@ -1,6 +1,8 @@
 """The one adapter that touches the live layers."""
 
+import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,9 +30,9 @@ class LiveLayers:
         """`on_change` is called when a layer comes, goes, is shown or hidden, or has its colours changed."""
         self.viewer, self.result, self._on_change = viewer, result, on_change
         self.layers: dict[str, Layer] = {}
-        self._placement = Placement.of(result.subject.scan, synthetic=True)
+        self._placement = replace(Placement.of(result.subject.scan), synthetic=True, thumbnail=None)
         self._window = display_window(result.subject.scan)
-        self._rendered: tuple[Counterfactual | None, Volumes] = (None, {})
+        self._rendered: Volumes = {}
         self._glyphs_drawn: dict[str, tuple[Counterfactual, Plane | None] | None] = {}
         for key in STYLES:
             self._add(key, visible=key == "counterfactual")
@@ -50,12 +52,14 @@ class LiveLayers:
     def shown_maps(self) -> list[MapName]:
         return [style.map for key, style in STYLES.items() if isinstance(style, MapStyle) and self.is_shown(key)]
 
-    def refresh(self, rendered: tuple[Counterfactual, Volumes] | None = None) -> None:
+    def refresh(self, rendered: Volumes | None = None) -> None:
         """Bring what is on screen up to date, from whole volumes if they were `rendered` beforehand."""
-        self._rendered = rendered or (None, {})
+        # They may be of a setting just passed, so only this refresh sees them, and never a script.
+        self._rendered = rendered or {}
         for layer in self.layers.values():
             if isinstance(layer, Image) and layer.visible:
                 layer.refresh(thumbnail=False, highlight=False, extent=False)
+        self._rendered = {}
         self._draw_glyphs()
 
     def close(self) -> None:
@@ -96,15 +100,17 @@ class LiveLayers:
             self._glyphs_drawn[key] = None
             layer.events.visible.connect(self._draw_glyphs)
         layer.events.visible.connect(self._announce)
-        self.layers[key] = self.viewer.add_layer(layer)
+        overlays = [self.layers[later] for later in list(STYLES)[list(STYLES).index(key) :] if later in self.layers]
+        self.layers[key] = layer
+        self.viewer.layers.insert(min(map(self.viewer.layers.index, overlays), default=len(self.viewer.layers)), layer)
         self._draw_glyphs()
         self._announce()
 
     def _render(self, name: MapName, box: Box) -> np.ndarray:
-        result, (rendered_for, volumes) = self.result, self._rendered
-        if rendered_for is result and name in volumes:
-            return volumes[name][box].copy()
-        return result.warp.render(name, box).cpu().numpy()
+        # napari's asynchronous slicing reads on another thread, at a time of its own.
+        if name in self._rendered and threading.current_thread() is threading.main_thread():
+            return self._rendered[name][box]
+        return self.result.warp.render(name, box).cpu().numpy()
 
     def _draw_glyphs(self) -> None:
         """Vectors are slow, so a layer holds only the visible plane's, and none while it is hidden."""

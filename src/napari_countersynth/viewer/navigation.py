@@ -1,10 +1,7 @@
 """Anatomical views, and the letters that say which way is which."""
 
-from typing import Any
-
 import numpy as np
 from napari.components import ViewerModel
-from napari.components.overlays import TextOverlay
 from napari.layers import Image
 
 from napari_countersynth.viewer.scan_layers import placement_of
@@ -13,7 +10,6 @@ VIEWS = ("axial", "coronal", "sagittal", "3D")
 _DIMS_ORDER = {"axial": (0, 1, 2), "coronal": (1, 0, 2), "sagittal": (2, 0, 1), "3D": (0, 1, 2)}
 _ENDS = ("SI", "AP", "RL")
 """The sides at the start and the end of each view axis."""
-_EDGES = ("top_center", "bottom_center", "middle_left", "middle_right")
 
 
 def set_view(viewer: ViewerModel, view: str) -> None:
@@ -43,8 +39,12 @@ def edge_letters(viewer: ViewerModel) -> str:
         )
     up = np.array(camera.up_direction)
     right = np.cross(camera.view_direction, up) * (1 if str(camera.handedness) == "right" else -1)
-    nearest = [(int(np.abs(direction).argmax()), direction) for direction in (-up, right)]
-    return "".join(_ENDS[axes[axis]][:: 1 if direction[axis] > 0 else -1] for axis, direction in nearest)
+    down_axis = int(np.abs(up).argmax())
+    right_axis = int(np.where(np.arange(3) == down_axis, -1, np.abs(right)).argmax())
+    return (
+        _ENDS[axes[down_axis]][:: 1 if up[down_axis] < 0 else -1]
+        + _ENDS[axes[right_axis]][:: 1 if right[right_axis] > 0 else -1]
+    )
 
 
 def _only_placed_images_shown(viewer: ViewerModel) -> bool:
@@ -57,40 +57,3 @@ def _is_upright(layer: Image) -> bool:
     origin = np.array(layer.data_to_world((0, 0, 0)))
     axes = np.array([layer.data_to_world(step) for step in np.eye(3)]) - origin
     return bool((axes.diagonal() > 0.7 * np.linalg.norm(axes, axis=1)).all())
-
-
-class CanvasLabels:
-    """Orientation letters at the canvas's edges, and a caption."""
-
-    def __init__(self, viewer: ViewerModel) -> None:
-        self.viewer = viewer
-        self._letters = [self._overlay(edge, edge, size=14) for edge in _EDGES]
-        self._caption = self._overlay("caption", "top_left", size=10)
-        camera, dims, layers = viewer.scene.camera.events, viewer.dims.events, viewer.layers.events
-        for event in (camera.orientation, camera.angles, dims.order, dims.ndisplay, layers.removed):
-            event.connect(self._update_letters)
-        layers.inserted.connect(self._on_inserted)
-        for layer in viewer.layers:
-            self._watch(layer)
-
-    def set_caption(self, text: str) -> None:
-        self._caption.text, self._caption.visible = text, bool(text)
-
-    def _overlay(self, name: str, position: str, size: int) -> TextOverlay:
-        overlays, key = self.viewer.canvas.overlays, f"countersynth_{name}"
-        if key not in overlays:
-            overlays[key] = TextOverlay(position=position, font_size=size, color="#ffb74d", box_color="#000000b0")
-        return overlays[key]
-
-    def _on_inserted(self, event: Any) -> None:
-        self._watch(event.value)
-
-    def _watch(self, layer: Any) -> None:
-        if isinstance(layer, Image):
-            for name in ("visible", "data", "scale", "rotate", "shear", "affine"):
-                getattr(layer.events, name).connect(self._update_letters)
-        self._update_letters()
-
-    def _update_letters(self) -> None:
-        for overlay, letter in zip(self._letters, edge_letters(self.viewer).ljust(4), strict=True):
-            overlay.text, overlay.visible = letter, letter != " "

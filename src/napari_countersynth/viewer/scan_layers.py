@@ -1,5 +1,7 @@
 """Between scans and napari layers. A layer holds its scan on view axes, and remembers the way back."""
 
+import itertools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 LayerData = tuple[Any, dict[str, Any], str]
 
 PLACEMENT_KEY = "countersynth"
+_SPARSELY = (slice(None, None, 7),) * 3
 
 
 class UnknownGeometry(InputError):
@@ -33,11 +36,25 @@ class Placement:
     path: Path | None
     file_sha256: str | None
     space_code: int
+    thumbnail: np.ndarray | None
+    """A few of the voxels, to tell when other code has flipped the data but kept its metadata."""
 
     @classmethod
-    def of(cls, scan: Scan, *, synthetic: bool = False) -> "Placement":
+    def of(cls, scan: Scan) -> "Placement":
         axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
-        return cls(axes, synthetic or scan.synthetic, scan.path, scan.file_sha256, scan.space_code)
+        thumbnail = axes.apply(scan.data)[_SPARSELY].copy()
+        return cls(axes, scan.synthetic, scan.path, scan.file_sha256, scan.space_code, thumbnail)
+
+    def fits(self, data: Any) -> bool:
+        """False for data that was cropped or flipped. Filtered or rescaled data still fits."""
+        if tuple(data.shape) != self.axes.shape:
+            return False
+        if self.thumbnail is None or not isinstance(data, np.ndarray):
+            return True
+        centred = self.thumbnail - self.thumbnail.mean()
+        flips = (axes for count in range(4) for axes in itertools.combinations(range(3), count))
+        as_it_is, *flipped = (np.vdot(np.flip(data, axes)[_SPARSELY].astype(float), centred) for axes in flips)
+        return bool(as_it_is >= max(flipped))
 
     def layer_arguments(self) -> dict[str, Any]:
         """Scale and translation only, since napari cannot slice obliquely. The scan's centre keeps its place."""
@@ -64,7 +81,7 @@ def display_window(scan: Scan) -> tuple[float, float]:
 
 def scan_layer_data(scan: Scan) -> LayerData:
     placement = Placement.of(scan)
-    name = scan.path.name.removesuffix(".gz").rpartition(".")[0] if scan.path else "scan"
+    name = re.sub(r"\.\w+(\.gz)?$", "", scan.path.name, flags=re.IGNORECASE) if scan.path else "scan"
     arguments = {
         "name": f"{name} ({SYNTHETIC_MARK})" if scan.synthetic else name,
         "contrast_limits": display_window(scan),
@@ -80,9 +97,13 @@ def scan_layer_data(scan: Scan) -> LayerData:
 
 
 def placement_of(data: Any, metadata: dict[str, Any]) -> Placement | None:
-    """None for another plugin's layer, and for one of ours whose data has since been cropped or swapped."""
+    """None for another plugin's layer, and for one of ours whose data has since been cropped or flipped."""
     placement = metadata.get(PLACEMENT_KEY)
-    return placement if isinstance(placement, Placement) and tuple(data.shape) == placement.axes.shape else None
+    return placement if isinstance(placement, Placement) and placement.fits(data) else None
+
+
+def is_synthetic(layer: "Layer") -> bool:
+    return getattr(layer.metadata.get(PLACEMENT_KEY), "synthetic", False)
 
 
 def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:
@@ -95,7 +116,8 @@ def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:
 
 def source_file(layer: "Image") -> Path | None:
     """The file that another reader made `layer` from, if it is one that holds an affine."""
-    path = layer.source.path
+    # Our own layer, once it no longer fits its placement, is no longer what its file holds.
+    path = None if PLACEMENT_KEY in layer.metadata else layer.source.path
     return Path(path) if path and path.lower().endswith(SUFFIXES) and Path(path).is_file() else None
 
 
@@ -106,7 +128,12 @@ def has_geometry(layer: "Image") -> bool:
 def scan_from_layer(layer: "Image") -> Scan:
     """The layer's scan: by our own record of its affine, or else read again from its file. Never a guess."""
     if placement_of(layer.data, layer.metadata) is None and (path := source_file(layer)):
-        return load(path)
+        scan = load(path)
+        if scan.data.size != layer.data.size:
+            raise InputError(
+                f"The layer is no longer the size of {path.name}. Open that file again, or copy the layer's data."
+            )
+        return scan
     return scan_from_layer_data(layer.data, layer.metadata)
 
 
@@ -122,3 +149,10 @@ def layer_for_scan(viewer: "ViewerModel", source: "Scan | Image") -> tuple[Scan,
         if place and np.array_equal(place.axes.stored_affine, scan.affine) and np.array_equal(held, data):
             return scan, layer
     return scan, viewer.add_image(data, **arguments)
+
+
+def show_only(viewer: "ViewerModel", layer: "Layer") -> None:
+    """Another person's image must not show through, or be taken for this one's original."""
+    for other in viewer.layers:
+        if isinstance(other, type(layer)):
+            other.visible = other is layer

@@ -1,5 +1,6 @@
 """What the widget and scripts both drive: one subject in one viewer, and the current setting."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -21,8 +22,9 @@ from napari_countersynth.models.conditions import Setting, Value, describe, own_
 from napari_countersynth.progress import Progress
 from napari_countersynth.viewer import navigation
 from napari_countersynth.viewer.background import Background
+from napari_countersynth.viewer.canvas_labels import CanvasLabels
 from napari_countersynth.viewer.live_layers import LiveLayers, Volumes
-from napari_countersynth.viewer.scan_layers import layer_for_scan
+from napari_countersynth.viewer.scan_layers import layer_for_scan, show_only
 from napari_countersynth.viewer.styles import STYLES
 
 _VENTRICLES_TEMPLATE_MM = (-8.0, -12.0, 16.0, 1.0)
@@ -53,7 +55,7 @@ class Session(QObject):
         self.preparation, self.exporting, self.rendering = Background(), Background(), Background()
         self._target: Setting = {}
         self._live: LiveLayers | None = None
-        self._labels = navigation.CanvasLabels(viewer)
+        self._labels = CanvasLabels(viewer)
         # Settings that arrive before the next turn of the event loop share one refresh, so the latest wins.
         self._refresh_timer = QTimer(self)
         self._refresh_timer.setSingleShot(True)
@@ -85,10 +87,7 @@ class Session(QObject):
         own = own_setting(loaded.card.conditions, {"age": age, "sex": sex, **others})
         the_scan, layer = layer_for_scan(self.viewer, scan)
         self._drop_subject()
-        # Another person's image must not show through, or be taken for this one's original.
-        for other in self.viewer.layers:
-            if isinstance(other, Image):
-                other.visible = other is layer
+        show_only(self.viewer, layer)
         self.model, self.own, self._target, self.original = loaded, own, dict(own), layer
         self.preparation.start(
             lambda progress: Subject(the_scan, model=loaded, device=chosen, progress=progress, **own),
@@ -172,15 +171,22 @@ class Session(QObject):
         result = self.subject.counterfactual(**self._target)
         if self.exporting.busy:
             self.exporting.wait()
-        self.exporting.start(
-            lambda progress: result.save(folder, overwrite=overwrite, progress=progress),
-            lambda _: self.exported.emit(Path(folder)),
-        )
+
+        def save(progress: Progress) -> None:
+            try:
+                result.save(folder, overwrite=overwrite, progress=progress)
+            except (InputError, OSError) as error:
+                # An export outlives its window, and then this is the only word of its failure.
+                logging.getLogger(__name__).warning("Nothing was exported: %s", error)
+                raise
+
+        self.exporting.start(save, lambda _: self.exported.emit(Path(folder)))
 
     def wait(self) -> None:
         """Block until the visible layers hold the current setting and any export is written. It does not paint."""
         live = self._ready()
-        self.exporting.wait()
+        if self.exporting.busy:
+            self.exporting.wait()
         while self._refresh_timer.isActive() or self.rendering.busy:
             self.rendering.wait()
             if self._refresh_timer.isActive():
@@ -196,8 +202,7 @@ class Session(QObject):
             self._drop_subject()
 
     def close(self) -> None:
-        """Stop all work and remove the live layers."""
-        self.cancel()
+        """Drop the subject and its live layers. An export that is under way finishes."""
         self._drop_subject()
 
     def _ready(self) -> LiveLayers:
@@ -215,11 +220,10 @@ class Session(QObject):
         self.model, self.own, self._target, self.original = None, {}, {}, None
         if live:
             live.close()
-        self._update_caption()
         self.opened.emit()
 
     def _show(self, subject: Subject) -> None:
-        self._live = LiveLayers(self.viewer, subject.counterfactual(**self._target), self._on_layers_changed)
+        self._live = LiveLayers(self.viewer, subject.counterfactual(**self._target), self.layers_changed.emit)
         layer = self._live.layers["counterfactual"]
         voxel = np.linalg.solve(subject.view_axes.affine, subject.aligned.world_from_template @ _VENTRICLES_TEMPLATE_MM)
         self.viewer.dims.set_point(
@@ -227,12 +231,8 @@ class Session(QObject):
         )
         self.viewer.layers.selection.active = layer
         self.viewer.reset_view()
-        self._update_caption()
+        self._caption(self._live.result)
         self.opened.emit()
-
-    def _on_layers_changed(self) -> None:
-        self._update_caption()
-        self.layers_changed.emit()
 
     def _on_layer_removed(self) -> None:
         """With none of the subject's layers left, as when the viewer closes, the work stops and its memory is freed."""
@@ -244,7 +244,7 @@ class Session(QObject):
         self._refresh_timer.stop()
         if self._live and self.viewer.dims.ndisplay == 2:
             self._live.refresh()
-            self._update_caption()
+            self._caption(self._live.result)
         elif self._live and not self.rendering.busy:
             self._render_volumes(self._live)
 
@@ -260,17 +260,13 @@ class Session(QObject):
             return volumes
 
         def deliver(volumes: Volumes) -> None:
-            if live.result is result:
-                live.refresh((result, volumes))
-                self._update_caption()
-            else:
+            live.refresh(volumes)
+            self._caption(result)
+            if live.result is not result:
                 self._refresh_timer.start(0)
 
         self.rendering.start(render, deliver)
 
-    def _update_caption(self) -> None:
-        live, caption = self._live, ""
-        if live and any(map(live.is_shown, STYLES)):
-            beyond = ", extrapolated" if live.result.extrapolated else ""
-            caption = f"{SYNTHETIC_MARK}{beyond}\n{describe(self._target)}\nfrom {describe(self.own)}"
-        self._labels.set_caption(caption)
+    def _caption(self, shown: Counterfactual) -> None:
+        mark = SYNTHETIC_MARK + (", extrapolated" if shown.extrapolated else "")
+        self._labels.describe_live_layers(f"{mark}\n{describe(shown.target)}\nfrom {describe(self.own)}")

@@ -41,6 +41,8 @@ class SettingPanel(QGroupBox):
             control.chosen.connect(partial(_set, self._session, condition.name))
             self._layout.insertWidget(row, control)
             self.controls[condition.name] = control
+        original = self._session.original
+        self.setTitle(f"Counterfactual of {original.name.replace('&', '&&')}" if original else "Counterfactual")
         self.setEnabled(model is not None)
         self._follow()
 

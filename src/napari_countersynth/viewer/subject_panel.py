@@ -32,6 +32,8 @@ class SubjectPanel(QGroupBox):
     file_chosen = Signal(Path)
     model_chosen = Signal(Path)
     start_requested = Signal()
+    layer_chosen = Signal()
+    edited = Signal()
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__("Subject")
@@ -87,6 +89,7 @@ class SubjectPanel(QGroupBox):
         self.values = {condition.name: self._entry(condition) for condition in model.card.conditions}
         for entry in self.values.values():
             self._form.insert(self._form.index(self._model_row), entry)
+            entry.changed.connect(self._announce_edit)
         self.fill(typed)
 
     def use_device(self, device: str | torch.device | None) -> None:
@@ -141,7 +144,7 @@ class SubjectPanel(QGroupBox):
 
     def _image_layers(self, _: object = None) -> list[tuple[str, Image]]:
         images = (layer for layer in self._viewer.layers if isinstance(layer, Image))
-        return [(layer.name, layer) for layer in images if not isinstance(layer.data, LiveArray)]
+        return [(layer.name, layer) for layer in images if not layer.rgb and not isinstance(layer.data, LiveArray)]
 
     def _on_layers_changed(self, event: Any) -> None:
         self.layer.reset_choices()
@@ -158,6 +161,7 @@ class SubjectPanel(QGroupBox):
             self._described, self.axes.value, self.voxel_size.value = layer, "", ""
             place = placement_of(layer.data, layer.metadata) if layer is not None else None
             self.fill(SAMPLE_SETTING if place and place.path == SAMPLE_PATH.resolve() and not place.synthetic else {})
+            self.layer_chosen.emit()
 
     def _ask_for_file(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
@@ -170,6 +174,9 @@ class SubjectPanel(QGroupBox):
     def _ask_for_model(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
             self.model_chosen.emit(Path(folder))
+
+    def _announce_edit(self) -> None:
+        self.edited.emit()
 
     def _request_start(self) -> None:
         self.start_requested.emit()

@@ -30,7 +30,7 @@ from napari_countersynth.progress import Progress
 from napari_countersynth.viewer.background import Background
 from napari_countersynth.viewer.controls import plain_label
 from napari_countersynth.viewer.display_panel import DisplayPanel
-from napari_countersynth.viewer.scan_layers import layer_for_scan
+from napari_countersynth.viewer.scan_layers import layer_for_scan, show_only, source_file
 from napari_countersynth.viewer.session import Session
 from napari_countersynth.viewer.setting_panel import SettingPanel
 from napari_countersynth.viewer.subject_panel import SubjectPanel
@@ -86,6 +86,8 @@ class CounterfactualWidget(QWidget):
         self.subject_panel.file_chosen.connect(self.open_file)
         self.subject_panel.model_chosen.connect(self.open_model)
         self.subject_panel.start_requested.connect(self.start)
+        self.subject_panel.layer_chosen.connect(self._follow_form)
+        self.subject_panel.edited.connect(self._note_edit)
         self.export.clicked.connect(self._ask_to_export)
         self.cancel.clicked.connect(self._cancel)
         self.session.opened.connect(self._follow_subject)
@@ -102,7 +104,9 @@ class CounterfactualWidget(QWidget):
         panel = self.subject_panel
         panel.use_model(model)
         panel.use_device(device)
-        panel.layer.value = layer_for_scan(self.session.viewer, scan)[1]
+        self.session.close()
+        panel.layer.value = layer = layer_for_scan(self.session.viewer, scan)[1]
+        show_only(self.session.viewer, layer)
         panel.fill(panel.own_values() | own)
         if panel.own_values().keys() == panel.values.keys():
             self.start()
@@ -124,7 +128,10 @@ class CounterfactualWidget(QWidget):
     def start(self) -> None:
         panel = self.subject_panel
         with self._showing_refusals():
-            self.session.open(panel.source(), model=panel.model, device=panel.device.value, **panel.own_values())
+            source = panel.source()
+            self.session.open(source, model=panel.model, device=panel.device.value, **panel.own_values())
+            if isinstance(source, Image) and (path := source_file(source)):
+                self.message.setText(f"Read again from {path.name}, for its orientation.")
 
     def _lay_out(self) -> None:
         panels = QWidget()
@@ -163,6 +170,17 @@ class CounterfactualWidget(QWidget):
             panel.fill(session.own)
             self.message.setText(_NOTICE)
         self._follow_jobs()
+
+    def _follow_form(self) -> None:
+        if self.session.model and self.subject_panel.layer.value is self.session.original:
+            self.subject_panel.fill(self.session.own)
+            self.message.setText(_NOTICE)
+        else:
+            self._note_edit()
+
+    def _note_edit(self) -> None:
+        if self.session.model:
+            self.message.setText("Press Start to apply this. Until then, nothing above changes.")
 
     def _follow_jobs(self) -> None:
         self.progress.setVisible(any(job.busy for job in self._jobs))

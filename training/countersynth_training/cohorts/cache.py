@@ -32,6 +32,8 @@ class Record(BaseModel):
     person: str
     split: str
     values: dict[str, str]
+    fingerprint: str
+    """A short hash of the scan's voxels."""
     file: str
     match: float
     volumes_ml: list[float]

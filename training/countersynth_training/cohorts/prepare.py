@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from napari_countersynth.imaging.checks import AlignedHead, align_t1
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
 from napari_countersynth.imaging.volume import Volume
+from napari_countersynth.models.bundle import read_card
 
 _FINEST_SPACING_MM = 1.0
 _KEPT_AROUND_CENTRE_MM = np.array([100, 118, 100])  # the brain, skull and scalp, with room for augmentation
@@ -42,20 +44,31 @@ def prepare(
     regions = regions or region_maps.find_region_folder(folder)
     structures = region_maps.read_regions(regions) if regions else region_maps.model_regions()
     splits = assign_splits(listing.entries, seed)
-    entries = [entry for entry in listing.entries if entry.person in splits]
-    problems = listing.problems + [
-        (entry.name, "has no split") for entry in listing.entries if entry.person not in splits
-    ]
+    maps = region_maps.find_maps(regions, [entry.path for entry in listing.entries]) if regions else {}
+    entries, problems = [], listing.problems
+    for entry in listing.entries:
+        if entry.person not in splits:
+            problems.append((entry.name, "has no split"))
+        elif regions and entry.path not in maps:
+            problems.append((entry.name, f"has no region map of its own in '{regions.name}'"))
+        else:
+            entries.append(entry)
 
     records = []
     with parallel_config("loky", inner_max_num_threads=1):
-        work = (delayed(_prepared)(entry, splits[entry.person], out, regions, structures) for entry in entries)
+        work = (
+            delayed(_prepared)(entry, splits[entry.person], out, maps.get(entry.path), structures) for entry in entries
+        )
         outcomes = Parallel(jobs, return_as="generator")(work)
         for entry, outcome in zip(entries, tqdm(outcomes, "Aligning", len(entries), unit="scan"), strict=True):
             if isinstance(outcome, Record):
                 records.append(outcome)
             else:
                 problems.append((entry.name, outcome))
+    # A copy under a second name could put one person in two splits.
+    copies = Counter(record.fingerprint for record in records)
+    problems += [(r.name, "has the same voxels as another scan") for r in records if copies[r.fingerprint] > 1]
+    records = [record for record in records if copies[record.fingerprint] == 1]
     if not records:
         listed = "".join(f"\n  {name}: {why}" for name, why in problems)
         raise InputError(f"No scan in {folder} could be prepared.{listed}")
@@ -76,24 +89,26 @@ def prepare(
 
 
 def _prepared(
-    entry: Entry, split: str, out: Path, regions: Path | None, structures: list[region_maps.Region]
+    entry: Entry, split: str, out: Path, label_path: Path | None, structures: list[region_maps.Region]
 ) -> Record | str:
     """The scan's record, or why it has none."""
     try:
         scan = load(entry.path)
         if scan.synthetic:
             raise InputError("is synthetic, and models learn from real scans only")
-        label_path = region_maps.find_map(regions, entry.path) if regions else None
         labels = region_maps.load_map(label_path, structures) if label_path else None
-        contents = hashlib.sha256(f"{scan.file_sha256}{structures}".encode() + scan.data.tobytes())
-        contents.update(labels.voxels.numpy().tobytes() + labels.affine.tobytes() if labels else b"")
+        fingerprint = scan.voxels_sha256()[:12]
+        labeller = (
+            labels.voxels.numpy().tobytes() + labels.affine.tobytes() if labels else read_card().weights_sha256.encode()
+        )
+        contents = hashlib.sha256(f"{fingerprint}{scan.affine}{structures}".encode() + labeller)
         path = out / SCAN_FOLDER / f"{contents.hexdigest()[:24]}.safetensors"
         if not path.exists():
             aligned = align_t1(scan)
             head = _cropped(aligned.head, aligned.world_from_template).coarsened(_FINEST_SPACING_MM)
             labels = _cropped(labels or region_maps.label_by_model(aligned), aligned.world_from_template)
             CachedScan(AlignedHead(head, aligned.world_from_template, aligned.match), labels).save(path)
-    except InputError as error:
+    except (InputError, torch.linalg.LinAlgError) as error:
         return str(error).replace(str(entry.path), entry.path.name)
     cached = CachedScan.load(path)
     counts = torch.bincount(cached.labels.voxels.flatten().long(), minlength=len(structures)).double()
@@ -103,6 +118,7 @@ def _prepared(
         person=entry.person,
         split=split,
         values=entry.values,
+        fingerprint=fingerprint,
         file=path.name,
         match=cached.aligned.match,
         volumes_ml=volumes_ml.round(decimals=3).tolist(),

@@ -1,7 +1,8 @@
 """Region maps: the cohort's own, or ones labelled by the shipped model."""
 
 import re
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ from pydantic import BaseModel
 from countersynth_training.cohorts.table import read_table
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.checks import AlignedHead
-from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.anatomical import REGIONS
 from napari_countersynth.models.bundle import load_model
 
 TABLE_FILE = "dseg.tsv"
+_SCAN_ENDING = re.compile(r"([-_]t1w?)?\.(nii|nii\.gz|mgz|mgh|hdr)$", re.IGNORECASE)
 
 
 class Region(BaseModel, frozen=True):
@@ -39,9 +41,12 @@ def model_regions() -> list[Region]:
 
 
 def find_region_folder(cohort: Path) -> Path | None:
-    """The BIDS derivative that holds region maps, if there is exactly one."""
-    tables = [path for path in cohort.glob(f"derivatives/*/{TABLE_FILE}") if b"group" in path.read_bytes()[:200]]
-    return tables[0].parent if len(tables) == 1 else None
+    """The BIDS derivative whose table of regions has groups, if there is one."""
+    tables = sorted(cohort.glob(f"derivatives/*/{TABLE_FILE}"))
+    folders = [path.parent for path in tables if b"group" in path.read_bytes().lower().partition(b"\n")[0]]
+    if len(folders) > 1:
+        raise InputError(f"Both {folders[0]} and {folders[1]} hold region maps. Choose one with --regions.")
+    return folders[0] if folders else None
 
 
 def read_regions(folder: Path) -> list[Region]:
@@ -61,19 +66,25 @@ def read_regions(folder: Path) -> list[Region]:
     return _FIXED + [Region(name=name, group=group, labels=tuple(labels)) for (name, group), labels in pooled.items()]
 
 
-def find_map(folder: Path, scan: Path) -> Path:
-    """The map named as the scan is, with `_dseg` in place of any `_T1w`."""
-    stem = re.sub(r"([-_]t1w?)?\.(nii|nii\.gz|mgz|mgh|hdr)$", "", scan.name, flags=re.IGNORECASE)
-    found = _maps_in(folder).get(stem)
-    if found is None:
-        raise InputError(f"has no region map named {stem}_dseg in {folder.name}")
+def find_maps(folder: Path, scans: Sequence[Path]) -> dict[Path, Path]:
+    """Each scan's map: the one named as it is, with `_dseg` in place of any `_T1w`.
+
+    Where several scans or maps have one name, the map's folders must also be the last of the scan's.
+    """
+    stems = {scan: _SCAN_ENDING.sub("", scan.name) for scan in scans}
+    maps: dict[str, list[Path]] = defaultdict(list)
+    for path in folder.rglob("*_dseg.*"):
+        if path.name.lower().endswith(SUFFIXES) and path.suffix != ".img":
+            maps[path.name.partition("_dseg.")[0]].append(path)
+    uses, found = Counter(stems.values()), {}
+    for scan, stem in stems.items():
+        named = maps[stem]
+        if uses[stem] > 1 or len(named) > 1:
+            places = {path: path.parent.relative_to(folder).parts for path in named}
+            named = [path for path, place in places.items() if place and scan.parent.parts[-len(place) :] == place]
+        if len(named) == 1:
+            found[scan] = named[0]
     return found
-
-
-@cache
-def _maps_in(folder: Path) -> dict[str, Path]:
-    paths = [path for path in folder.rglob("*_dseg.*") if path.suffix not in (".json", ".tsv")]
-    return {path.name.partition("_dseg.")[0]: path for path in paths}
 
 
 def load_map(path: Path, regions: list[Region]) -> Volume:

@@ -21,6 +21,11 @@ _COLUMN_NAMES = {
     "session": r"(session|visit)(_id)?",
     "file": r"file(_?name)?|path",
 }
+_KEY_COLUMNS = {
+    "id": "an ID column, such as participant_id, subject or id",
+    "session": "a session_id column",
+    "index": "an index column",
+}
 _SPLITS = {
     "train": "train",
     "training": "train",
@@ -29,6 +34,7 @@ _SPLITS = {
     "validation": "val",
     "test": "test",
 }
+_END = "end of table"
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "-", "?"}
 
 
@@ -44,25 +50,27 @@ def read_table(path: Path, sex_codes: Mapping[str, str] | None = None, *, key: s
     for cells in _candidate_grids(path):
         for index, header in enumerate(cells):
             names = [column_name(cell) for cell in header]
-            if key in names and sum(map(bool, names)) > 1:
+            if key in names and (key != "id" or sum(map(bool, names)) > 1):
                 _refuse_repeats(path, names)
                 codes = _sex_codes(header[names.index("sex")] if "sex" in names else "", sex_codes or {})
                 lines = enumerate(cells[index + 1 :], start=index + 2)
                 rows = [_row(path, line, row, names, codes) for line, row in lines if row != header]
                 return [row for row in rows if row.values]
-    raise InputError(f"{path} has no header row with an ID column, such as participant_id, subject or id.")
+    raise InputError(f"{path} has no header row with {_KEY_COLUMNS[key]}.")
 
 
 def column_name(heading: str) -> str:
     """For example "Age (years)" becomes "age", and "Scanner site" becomes "scanner_site"."""
     plain = re.sub(r"\W+", "_", re.sub(r"[(\[].*?[)\]]", "", heading).casefold()).strip("_")
-    if plain == "age" and re.search(r"month|week|day", heading, re.IGNORECASE):
+    if plain == "age" and re.search(r"\b(mo|wk|week|d\b|day|m\b)", heading, re.IGNORECASE):
         raise InputError(f"The column '{heading}' is not in years. Give ages in years.")
     return next((name for name, pattern in _COLUMN_NAMES.items() if re.fullmatch(pattern, plain)), plain)
 
 
 def number(text: str) -> float:
     """A number with a decimal point or comma. Raises `ValueError` for anything else."""
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(f"the comma in {text} could mark decimals or thousands; use a decimal point")
     return float(text.replace(",", "."))
 
 
@@ -83,7 +91,11 @@ def _candidate_grids(path: Path) -> Iterator[Cells]:
         else:
             text = path.read_text(encoding="utf-8-sig")
             for separator in "\t;,|":
-                yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+                # A quote that is never closed would swallow the remaining rows, and takes this last one with it.
+                *rows, last = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True)
+                if last != [_END]:
+                    raise csv.Error(f"a quote in row {len(rows) + 1} is not closed")
+                yield rows
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as an Excel workbook.") from error
     except (CalamineError, csv.Error) as error:
@@ -115,6 +127,8 @@ def _row(path: Path, line: int, cells: Sequence[str], names: Sequence[str], sex_
         )
     stripped = zip(names, (cell.strip() for cell in cells), strict=False)
     values = {name: text for name, text in stripped if name and text.casefold() not in _MISSING}
+    if re.fullmatch(r"\d+\.0", values.get("id", "")):  # as pandas writes a column of whole numbers with gaps
+        values["id"] = values["id"].removesuffix(".0")
     if "sex" in values:
         sex = values["sex"].casefold().removesuffix(".0")
         if sex.isdigit() and not any(code.isdigit() for code in sex_codes):

@@ -20,6 +20,7 @@ def training_card(cohort: Cohort, records: Sequence[Record], state: RunState, co
         grid=recipe.grid,
         conditions=list(recipe.conditions),
         training_data=f"{summary} {recipe.training_data}".strip(),
+        training_scans=sorted(record.fingerprint for record in records),
         credits=list(recipe.credits),
         command=command,
         recipe=recipe.model_dump(

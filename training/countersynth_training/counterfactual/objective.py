@@ -35,7 +35,7 @@ class Objective(nn.Module):
         super().__init__()
         self.recipe, self.generator, self.anatomy = recipe, generator, anatomy
         self.discriminator = Discriminator(recipe.grid, recipe.conditions)
-        # A category's regional differences are mostly noise in a small cohort; the population's field serves it.
+        # The population's field serves categories until the discriminator can say more about them.
         self.graded = [c for c in recipe.conditions if anatomy and not isinstance(c, Categorical)]
 
     def forward(self, examples: Sequence[Example], *, adversarial: bool, r1: bool = False) -> Losses:
@@ -65,31 +65,28 @@ class Objective(nn.Module):
         return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
     def _targets(self, rng: Rng, own: Setting, adversarial: bool) -> list[Setting]:
-        """The discriminator judges the first, and the anatomical or reconstruction terms the last."""
-        targets = []
-        if adversarial or not self.graded:
-            targets.append(random_target(rng, self.recipe.conditions, own))
-        if self.graded:
-            targets.append(random_target(rng, self.graded, own, extrapolate=True))
-        return [*targets, own] if isinstance(self.generator, AdditiveMask) else targets
+        """The first is the counterfactual. An additive mask is also asked to leave its input alone."""
+        conditions = self.recipe.conditions if adversarial or not self.graded else self.graded
+        target = random_target(rng, conditions, own, extrapolate=self.anatomy is not None)
+        return [target, own] if isinstance(self.generator, AdditiveMask) else [target]
 
     def _regularisers(self, rng: Rng, example: Example, prediction: Prediction, targets: Sequence[Setting]) -> Losses:
-        first, last = prediction.change[0], prediction.change[-1]
-        encodings = self.generator.encoded([example.own, *targets])
-        distances = (encodings[1:] - encodings[0]).abs()
+        change = prediction.change[0]
+        distances = self.generator.encoded([example.own, targets[0]]).diff(dim=0).abs()
         if isinstance(self.generator, AdditiveMask):
-            identity = _MASK_IDENTITY * first.abs().mean() * torch.exp(-distances[0].mean())
-            return {"identity": identity, "reconstruction": _MASK_RECONSTRUCTION * last.abs().mean()}
-        losses = {"smoothness": self.recipe.smoothness * roughness(last, self.recipe.grid)}
+            return {
+                "identity": _MASK_IDENTITY * change.abs().mean() * torch.exp(-distances.mean()),
+                "reconstruction": _MASK_RECONSTRUCTION * prediction.change[1].abs().mean(),
+            }
+        losses = {"smoothness": self.recipe.smoothness * roughness(change, self.recipe.grid)}
         if self.anatomy and (weights := self.recipe.anatomy):
             assert prediction.regions is not None
             assert prediction.mobile is not None
-            losses["skull"] = weights.skull * self.anatomy.skull(example, last)
-            if self.graded:
-                regions, tissue = self.anatomy.volumes(rng, example, last, targets[-1])
-                losses |= {"regions": weights.regions * regions, "tissue": weights.tissue * tissue}
+            losses["skull"] = weights.skull * self.anatomy.skull(example, change)
+            regions, tissue = self.anatomy.volumes(rng, example, change, targets[0])
+            losses |= {"regions": weights.regions * regions, "tissue": weights.tissue * tissue}
             # Errors grow with the size of the change, and the largest changes must not drown out the rest.
-            losses = {name: loss * 2 / (1 + distances[-1].sum()) for name, loss in losses.items()}
+            losses = {name: loss * 2 / (1 + distances.sum()) for name, loss in losses.items()}
             segmentation = self.anatomy.segmentation(rng, example, prediction.regions, prediction.mobile)
             losses["segmentation"] = weights.segmentation * segmentation
         return losses
@@ -117,9 +114,10 @@ class Objective(nn.Module):
                 for_generator = torch.func.functional_call(discriminator, frozen, fake)
             losses["discriminator/realism"] = F.softplus(-on_real[:, 0]) + F.softplus(on_fake[:, 0])
             losses["realism"] = weights.realism * F.softplus(-for_generator[:, 0])
-            losses["classification"] = weights.classification * discriminator.classification_loss(
-                for_generator, targets
-            )
+            # The discriminator knows nothing of values beyond the training data.
+            known = [not any(c.is_extrapolated(target[c.name]) for c in self.recipe.conditions) for target in targets]
+            errors = discriminator.classification_loss(for_generator, targets)
+            losses["classification"] = weights.classification * errors * errors.new_tensor(known)
         if r1:
             (slope,) = torch.autograd.grad(on_real[:, 0].sum(), real, create_graph=True)
             losses["discriminator/r1"] = weights.r1 * weights.r1_every * slope.square().flatten(1).sum(1)

@@ -166,10 +166,13 @@ def _inferred(cohort: Cohort, name: str) -> Condition:
         columns = sorted({column for record in cohort.index.records for column in record.values})
         raise InputError(f"The cohort has no column '{name}'. It has: {', '.join(columns)}.")
     levels = sorted({text.casefold(): text for text in reversed(texts)}.values())
-    if 2 <= len(levels) <= _MAX_LEVELS:
-        return Categorical(name=name, levels=tuple(levels))
     try:
+        if len(levels) <= _MAX_LEVELS:
+            return Categorical(name=name, levels=tuple(levels))
         numbers = [number(text) for text in texts]
         return Continuous(name=name, knots=tuple(np.linspace(min(numbers), max(numbers), 3)))
     except ValueError as error:
-        raise InputError(f"The column '{name}' must hold numbers that differ, or 2 to {_MAX_LEVELS} levels.") from error
+        cause = summarise(error) if isinstance(error, ValidationError) else error
+        raise InputError(
+            f"The column '{name}' cannot be a condition of numbers, or of 2 to {_MAX_LEVELS} levels ({cause})."
+        ) from error

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -30,13 +31,14 @@ from countersynth_training.counterfactual.initialisation import build_objective,
 from countersynth_training.counterfactual.optimisers import Optimisers
 from countersynth_training.counterfactual.recipe import Recipe
 from countersynth_training.counterfactual.validation import Validator
-from napari_countersynth.devices import choose_device
+from countersynth_training.devices import training_device
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable
 from napari_countersynth.models.bundle import CARD_FILE, WEIGHTS_FILE, Model
 
 MODEL_FOLDER = "model"
 _MAX_GRADIENT_NORM = 5.0
+_LONGEST_VALIDATION = timedelta(hours=12)  # the other processes wait while the first validates
 
 
 def train(
@@ -57,15 +59,14 @@ def train(
 
 @contextmanager
 def _process_group(device: str | None) -> Iterator[torch.device]:
-    # Training needs grid_sample's 3D gradient, which MPS lacks.
-    chosen = choose_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    chosen = training_device(device)
     if not distributed.is_torchelastic_launched():
         yield chosen
         return
     if chosen.type == "cuda":
         chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(chosen)
-    distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo", timeout=_LONGEST_VALIDATION)
     try:
         yield chosen
     finally:
@@ -108,6 +109,7 @@ class Trainer:
         with SummaryWriter(out / "tensorboard", purge_step=state.step + 1) as log:
             if not self.steps:
                 self._validate(validator, state, log, out, command)
+                save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimisers)
             bar = tqdm(self.batches(state.step), "Training", self.steps, initial=state.step, unit="step")
             for step, examples in bar:
                 state.step = step + 1
@@ -172,7 +174,10 @@ class Trainer:
             check_writable(out / MODEL_FOLDER, [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
             warm_start(self.objective, self.training)
         if self.parallel:
-            distributed.barrier()
+            steps = torch.tensor([state.step, -state.step], device=self.device)
+            distributed.all_reduce(steps, distributed.ReduceOp.MAX)
+            if steps.sum():
+                raise InputError(f"The processes found different checkpoints. All machines must share {out}.")
         if not resuming and not self.rank:
             save_checkpoint(path, state, self.objective, self.optimisers)
         return state
@@ -181,7 +186,9 @@ class Trainer:
         score = validator.score()
         log.add_scalar("validation/score", score, state.step)
         log.add_image("validation/counterfactuals", validator.picture(), state.step)
-        if score < state.best_score:
+        # A model from before the adversarial terms started is kept only until there is one from after.
+        outdated = self._is_adversarial(state.step - 1) and not self._is_adversarial(state.best_step - 1)
+        if score < state.best_score or outdated:
             state.best_score, state.best_step = score, state.step
             card = training_card(self.cohort, self.training.records, state, command)
             Model(card, self.objective.generator).save(out / MODEL_FOLDER, overwrite=True)

@@ -18,6 +18,7 @@ from napari_countersynth.models.conditions import Setting
 
 _SMOOTHING_MM = 4.0
 _TARGETS_PER_SCAN = 2
+_ANATOMICAL_TERMS = ("smoothness", "skull", "regions", "tissue", "segmentation")
 
 
 class Validator:
@@ -60,8 +61,8 @@ class Validator:
 
     def _error(self, example: Example) -> tuple[float, float]:
         if self.recipe.anatomy:
-            losses = self.objective([example], adversarial=False)
-            return sum(float(loss) for name, loss in losses.items() if not name.startswith("discriminator/")), 1.0
+            losses = self.objective([example], adversarial=True)
+            return sum(float(losses[name]) for name in _ANATOMICAL_TERMS), 1.0
         target = random_target(np.random.default_rng(example.seed), self.recipe.conditions, example.own)
         made = self._smoothed(self._counterfactuals(example, [target])[0] - example.image)
         wanted = self.trend.change(example.own, target)

@@ -1,6 +1,7 @@
 """The Fréchet distance between features of real and counterfactual planes."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -49,18 +50,21 @@ class PlaneFeatures:
         return torch.stack(features).double().numpy()
 
 
-def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """Between Gaussians fitted to rows of features.
+class Gaussian(NamedTuple):
+    mean: np.ndarray
+    root: np.ndarray
+    """R, with RᵀR the covariance, and no more rows than it needs."""
 
-    The trace of the root of the covariances' product is the nuclear norm of the centred samples' product.
+    @classmethod
+    def fit(cls, rows: np.ndarray) -> "Gaussian":
+        centred = (rows - rows.mean(0)) / (len(rows) - 1) ** 0.5
+        return cls(rows.mean(0), centred if len(rows) <= rows.shape[1] else np.linalg.qr(centred).R)
+
+
+def frechet_distance(a: Gaussian, b: Gaussian) -> float:
+    """The trace of the root of the covariances' product is taken as the nuclear norm of their roots' product.
+
     That holds for singular covariances too, which a small cohort always gives.
     """
-    a, b = _covariance_root(first), _covariance_root(second)
-    spread = np.square(a).sum() + np.square(b).sum() - 2 * np.linalg.svdvals(a @ b.T).sum()
-    return float(np.square(first.mean(0) - second.mean(0)).sum() + spread)
-
-
-def _covariance_root(rows: np.ndarray) -> np.ndarray:
-    """R, with RᵀR the covariance, and no more rows than it needs."""
-    centred = (rows - rows.mean(0)) / (len(rows) - 1) ** 0.5
-    return centred if len(rows) <= rows.shape[1] else np.linalg.qr(centred).R
+    spread = np.square(a.root).sum() + np.square(b.root).sum() - 2 * np.linalg.svdvals(a.root @ b.root.T).sum()
+    return float(np.square(a.mean - b.mean).sum() + spread)

@@ -8,6 +8,7 @@ from scipy import stats
 from torch import Tensor
 
 from countersynth_training.registration import REGISTRATION_GRID, displacement_of, register
+from napari_countersynth.errors import InputError
 from napari_countersynth.fields.calculus import blur, jacobian_determinant
 from napari_countersynth.fields.sampling import sample, transform_vectors, unit_from_voxel, unit_points
 from napari_countersynth.imaging.template import STANDARD_GRID, template_on
@@ -24,6 +25,8 @@ class Tissues:
         outside, csf, ventricles, cortex = (
             groups == REGIONS.index(name) for name in ("outside", "csf", "lateral ventricles", "cortex")
         )
+        if not (ventricles.any() and cortex.any()):
+            raise InputError("Evaluation needs the lateral ventricles and the cortex in each region map.")
         self.cavity = ~outside
         self.fluid, self.grey = float(real[0][ventricles].quantile(0.3)), float(real[0][cortex].median())
         self.around_ventricles = (blur(ventricles.float(), 2.5) > 0.01) & ~(outside | csf | cortex)

@@ -44,7 +44,8 @@ class Reference:
     ) -> None:
         self.cohort, self.split, self.features = cohort, split, features
         self.people = _people(cohort.split(split, [AGE, SEX]))
-        training = [person.record for person in _people(cohort.split("train", [AGE, SEX]))][:_MAX_TRAINING_SCANS]
+        training = [person.record for person in _people(cohort.split("train", [AGE, SEX]))]
+        training = training[:: len(training) // _MAX_TRAINING_SCANS + 1]
         for name, count in (("train", len(training)), (split, len(self.people))):
             if count < _MIN_PEOPLE:
                 raise InputError(

@@ -11,13 +11,13 @@ import jinja2
 from tqdm import tqdm
 
 from countersynth_training.cohorts.cache import Cohort
+from countersynth_training.devices import training_device
 from countersynth_training.evaluation.fid import PlaneFeatures
 from countersynth_training.evaluation.figures import all_figures
 from countersynth_training.evaluation.measurement import measure
 from countersynth_training.evaluation.methods import Method
-from countersynth_training.evaluation.reference import Reference
+from countersynth_training.evaluation.reference import OLD, YOUNG, Reference
 from countersynth_training.evaluation.summary import SECTIONS, Table, summarise, summarise_real
-from napari_countersynth.devices import choose_device
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable, staged
 from napari_countersynth.models.bundle import SHIPPED_MODEL, Model
@@ -45,13 +45,10 @@ def evaluate(
         raise InputError("Name the bundles whose cards are to be updated.")
     methods, chosen = (
         _named([Method.load(source) for source in models or [SHIPPED_MODEL]]),
-        choose_device(device),
+        training_device(device),
     )
     for name, method in methods.items():
-        if missing := {r.name for r in cohort.split(split, [AGE, SEX])} - {
-            r.name for r in cohort.split(split, method.conditions)
-        }:
-            raise InputError(f"The model '{name}' needs values that these scans lack: {', '.join(sorted(missing))}.")
+        _check_fit(name, method, cohort, split)
     reference = Reference(cohort, split, predictor_epochs, PlaneFeatures(fid_network) if fid_network else None, chosen)
     people = range(len(reference.people))
     measurements = {
@@ -81,6 +78,23 @@ def evaluate(
             )
             Model(card, method.model.generator).save(method.path, overwrite=True)
     return out / REPORT_FILE
+
+
+def _check_fit(name: str, method: Method, cohort: Cohort, split: str) -> None:
+    """Refuse now what would otherwise fail, or mislead, after the predictors have trained."""
+    records = cohort.split(split, [AGE, SEX])
+    if missing := {record.name for record in records} & dict(cohort.unusable(method.conditions)).keys():
+        raise InputError(f"The model '{name}' needs values that these scans lack: {', '.join(sorted(missing))}.")
+    seen = set(method.model.card.training_scans if method.model else ())
+    if leaked := [record.name for record in records if record.fingerprint in seen]:
+        raise InputError(f"The model '{name}' was trained on these scans of the {split} split: {', '.join(leaked)}.")
+    for condition in method.conditions:
+        if (
+            condition.name == "age"
+            and condition.kind != "categorical"
+            and not condition.limits[0] <= YOUNG < OLD <= condition.limits[1]
+        ):
+            raise InputError(f"Evaluation compares ages {YOUNG:g} to {OLD:g}, which the model '{name}' does not span.")
 
 
 def _named(methods: Sequence[Method]) -> dict[str, Method]:

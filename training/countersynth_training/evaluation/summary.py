@@ -7,7 +7,7 @@ import numpy as np
 
 from countersynth_training.counterfactual.trend import group_volumes, regional_trends
 from countersynth_training.evaluation import statistics as stats
-from countersynth_training.evaluation.fid import frechet_distance
+from countersynth_training.evaluation.fid import Gaussian, frechet_distance
 from countersynth_training.evaluation.geometry import Soundness
 from countersynth_training.evaluation.measurement import Measurement
 from countersynth_training.evaluation.predictors import PREDICTORS
@@ -159,6 +159,7 @@ def _likeness(changes: np.ndarray, real: np.ndarray) -> Estimate:
 
 
 def _fid(features: np.ndarray, real: np.ndarray) -> Estimate:
+    theirs = Gaussian.fit(np.concatenate(real))
     return stats.jackknife(
-        lambda people: frechet_distance(np.concatenate(features[people]), np.concatenate(real)), len(features)
+        lambda people: frechet_distance(Gaussian.fit(np.concatenate(features[people])), theirs), len(features)
     )
