@@ -1,6 +1,7 @@
 """Find the affine that takes the template onto a head, with or without its skull."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -42,8 +43,17 @@ _LEVELS = (
 def align(head: Volume) -> np.ndarray:
     """`world_from_template`: a coarse-to-fine fit from many starting poses, none of them mirrored."""
     head = head.coarsened(3)
-    poses = _starting_poses(head.coarsened(6))
-    for level in _LEVELS:
+    return _fit(head, _starting_poses(head.coarsened(6)), _LEVELS)
+
+
+def realign(head: Volume, world_from_template: np.ndarray) -> np.ndarray:
+    """What `align` gives, several times faster, for a head whose pose is nearly known."""
+    pose = np.c_[world_from_template[:3, :3] * _RADIUS_MM, world_from_template[:3] @ [*BRAIN_CENTRE_MM, 1]]
+    return _fit(head.coarsened(3), torch.tensor(pose, dtype=torch.float32)[None], _LEVELS[-1:])
+
+
+def _fit(head: Volume, poses: Tensor, levels: Sequence[_Level]) -> np.ndarray:
+    for level in levels:
         points, targets = _targets(level)
         values = _with_gradient(local_contrast(head, level.blur_mm))
         # A fit can settle with the brain's edge on the scalp, so each pose is also tried smaller.

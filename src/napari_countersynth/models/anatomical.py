@@ -87,11 +87,11 @@ class AnatomicalUNet(Generator):
     def _velocity(self, sources: Tensor, csf: Tensor, mobile: Tensor, weights: Tensor) -> Tensor:
         # Exactly zero where the network is sure, so that skull and scalp keep their very values.
         gate = ((mobile.sigmoid() - 0.05) / 0.95).clamp(min=0) * head_mask(self.grid).to(mobile.device)
-        # The skull's volume is fixed, so CSF makes up for whatever the brain gains or loses.
-        sources, slack = sources * gate, (csf + 0.002) * gate.detach()
+        depth = (2 * blur(gate.detach(), 3 / self.grid.spacing_mm) - 1).clamp(min=0)
+        # The skull's volume is fixed, so CSF makes up for whatever the brain gains or loses, most of all in sulci.
+        sources, slack = sources * gate, (csf + 0.002) * gate.detach() * (0.2 + depth**2)
         volume = (2, 3, 4)
         sources = sources - slack * (sources.sum(volume, keepdim=True) / (slack.sum(volume, keepdim=True) + 1))
         velocity = potential_flow(sources * self.grid.spacing_mm)
         shared = resize(torch.tensordot(weights, self.population, dims=1), self.grid.shape)
-        depth = (2 * blur(gate.detach(), 3 / self.grid.spacing_mm) - 1).clamp(min=0)
         return torch.addcmul(velocity, shared, depth[:, None]) * gate[:, None]

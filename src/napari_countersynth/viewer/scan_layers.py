@@ -137,18 +137,15 @@ def scan_from_layer(layer: "Image") -> Scan:
     return scan_from_layer_data(layer.data, layer.metadata)
 
 
-def layer_for_scan(viewer: "ViewerModel", source: "Scan | Image") -> tuple[Scan, "Layer"]:
-    """The scan of `source`, and a layer that shows it on view axes, which is added if the viewer has none."""
-    if not isinstance(source, Scan) and not hasattr(source, "metadata"):
-        raise InputError(f"Give a Scan, from load(path), or an image layer, not a {type(source).__name__}.")
-    scan = source if isinstance(source, Scan) else scan_from_layer(source)
+def layer_for_scan(viewer: "ViewerModel", scan: Scan, preferred: object = None) -> "Layer":
+    """A layer that shows `scan` on view axes, which is added if the viewer has none."""
     data, arguments, _ = scan_layer_data(scan)
-    for layer in (*([] if isinstance(source, Scan) else [source]), *viewer.layers):
+    for layer in sorted(viewer.layers, key=lambda layer: layer is not preferred):
         held = layer.data
-        place = placement_of(held, layer.metadata) if isinstance(held, np.ndarray) and layer in viewer.layers else None
+        place = placement_of(held, layer.metadata) if isinstance(held, np.ndarray) else None
         if place and np.array_equal(place.axes.stored_affine, scan.affine) and np.array_equal(held, data):
-            return scan, layer
-    return scan, viewer.add_image(data, **arguments)
+            return layer
+    return viewer.add_image(data, **arguments)
 
 
 def show_only(viewer: "ViewerModel", layer: "Layer") -> None:

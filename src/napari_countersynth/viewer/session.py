@@ -24,7 +24,7 @@ from napari_countersynth.viewer import navigation
 from napari_countersynth.viewer.background import Background
 from napari_countersynth.viewer.canvas_labels import CanvasLabels
 from napari_countersynth.viewer.live_layers import LiveLayers, Volumes
-from napari_countersynth.viewer.scan_layers import layer_for_scan, show_only
+from napari_countersynth.viewer.scan_layers import layer_for_scan, scan_from_layer, show_only
 from napari_countersynth.viewer.styles import STYLES
 
 _VENTRICLES_TEMPLATE_MM = (-8.0, -12.0, 16.0, 1.0)
@@ -85,14 +85,17 @@ class Session(QObject):
         """Switch to a scan or an image layer, and prepare it in the background."""
         loaded, chosen = load_model(model), choose_device(device)
         own = own_setting(loaded.card.conditions, {"age": age, "sex": sex, **others})
-        the_scan, layer = layer_for_scan(self.viewer, scan)
+        if not isinstance(scan, Scan | Image):
+            raise InputError(f"Give a Scan, from load(path), or an image layer, not a {type(scan).__name__}.")
+        the_scan = scan if isinstance(scan, Scan) else scan_from_layer(scan)
         self._drop_subject()
+        # Started first, so that it overlaps with napari making the layer.
+        self.preparation.start(
+            lambda progress: Subject(the_scan, model=loaded, device=chosen, progress=progress, **own), self._show
+        )
+        layer = layer_for_scan(self.viewer, the_scan, preferred=scan)
         show_only(self.viewer, layer)
         self.model, self.own, self._target, self.original = loaded, own, dict(own), layer
-        self.preparation.start(
-            lambda progress: Subject(the_scan, model=loaded, device=chosen, progress=progress, **own),
-            self._show,
-        )
         self.opened.emit()
 
     @property

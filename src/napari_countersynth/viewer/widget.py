@@ -105,7 +105,7 @@ class CounterfactualWidget(QWidget):
         panel.use_model(model)
         panel.use_device(device)
         self.session.close()
-        panel.layer.value = layer = layer_for_scan(self.session.viewer, scan)[1]
+        panel.layer.value = layer = layer_for_scan(self.session.viewer, scan)
         show_only(self.session.viewer, layer)
         panel.fill(panel.own_values() | own)
         if panel.own_values().keys() == panel.values.keys():

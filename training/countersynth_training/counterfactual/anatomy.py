@@ -19,6 +19,7 @@ from napari_countersynth.fields.sampling import transform_points, unit_from_voxe
 from napari_countersynth.models.anatomical import REGIONS
 from napari_countersynth.models.conditions import Setting
 
+_RIM_GAIN = 0.7
 _PROBES = 16_000
 _PROBE_VOXELS = 0.5
 _SEGMENTATION_VOXELS = 60_000
@@ -36,7 +37,7 @@ _FOLDED = _groups("cortex", "cerebellum")
 class AnatomyLoss:
     def __init__(self, cohort: Cohort, records: Sequence[Record], recipe: Recipe) -> None:
         assert recipe.anatomy
-        self.grid = recipe.grid
+        self.grid, self.sulcal_gain = recipe.grid, recipe.anatomy.sulcal_gain
         self.group_of = torch.from_numpy(cohort.groups)
         self.region_trend, self.group_trend = regional_trends(
             cohort, records, recipe.conditions, recipe.anatomy.pooling
@@ -86,8 +87,11 @@ class AnatomyLoss:
 
         is_fluid = torch.isin(groups, groups.new_tensor(_FLUID))
         fluid_share = _fluid_share(example.clean[0], group_of[example.labels]).flatten()[chosen]
+        # Real brains gain CSF in their sulci more than under the skull, and a 2 mm flow blurs what it is asked there.
+        in_sulci = ((blur((example.labels != OUTSIDE).float(), 1.5).flatten()[chosen] - 0.7) / 0.25).clamp(0, 1)
+        sulcal_log = group_logs[_CSF] * (_RIM_GAIN + (self.sulcal_gain - _RIM_GAIN) * in_sulci)
+        fluid_log = torch.where(is_fluid & bound, region_logs[regions], sulcal_log)
         # Only what is dark may swell: stretching a half-bright voxel would smear a ventricle's or sulcus's wall.
-        fluid_log = torch.where(is_fluid, region_logs[regions], group_logs[_CSF])
         wanted = torch.lerp(torch.where(is_fluid, 0, region_logs[regions]), fluid_log, fluid_share)
         wanted = _meeting_totals(
             wanted, torch.where(is_fluid, fluid_share, 1 - fluid_share) * bound, regions, region_logs

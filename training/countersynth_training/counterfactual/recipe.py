@@ -55,6 +55,8 @@ class Anatomy(_Section, frozen=True):
     skull: NonNegativeFloat = 1.0
     pooling: float = Field(0.7, ge=0, le=1)
     """How far each structure's noisy trend is pulled towards its group's."""
+    sulcal_gain: NonNegativeFloat = 1.0
+    """How much faster than CSF as a whole the sulci are asked to change."""
     population_gain: dict[str, NonNegativeFloat] = {}
     """By condition, and otherwise 1: scales the population's field, for what registration smooths away."""
 

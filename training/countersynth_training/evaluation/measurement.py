@@ -49,9 +49,9 @@ def measure(method: Method, reference: Reference, index: int, device: torch.devi
     other_sex = "F" if person.own["sex"] == "M" else "M"
     aged = [synthesise({"age": age}) for age in AGES]
     young, old = aged[AGES.index(YOUNG)].view, aged[AGES.index(OLD)].view
-    swapped = synthesise({"sex": other_sex}).view
+    swapped = synthesise({"sex": other_sex})
     # A neighbour's age, so that the counterfactuals have the real people's spread of ages.
-    both = synthesise({"sex": other_sex, "age": reference.people[index - 1].own["age"]}).view
+    both = synthesise({"sex": other_sex, "age": reference.people[index - 1].own["age"]})
 
     volumes, soundness = None, []
     if warps := [outcome.warp for outcome in aged if outcome.warp]:
@@ -66,15 +66,17 @@ def measure(method: Method, reference: Reference, index: int, device: torch.devi
         volumes=volumes,
         soundness=soundness,
         ventricle_darkness=np.array([tissues.ventricle_darkness(outcome.view) for outcome in aged]),
-        aged_readings=np.array([reference.predictors.read(halved(outcome.view)) for outcome in aged]),
-        other_sex_readings=reference.predictors.read(halved(swapped)),
-        both_readings=reference.predictors.read(halved(both)),
-        recognised=[reference.lookalike(view).person == person.record.person for view in (young, old, swapped, both)],
+        aged_readings=np.array([reference.predictors.read(halved(outcome.as_new_scan)) for outcome in aged]),
+        other_sex_readings=reference.predictors.read(halved(swapped.as_new_scan)),
+        both_readings=reference.predictors.read(halved(both.as_new_scan)),
+        recognised=[
+            reference.lookalike(view).person == person.record.person for view in (young, old, swapped.view, both.view)
+        ],
         grey_changes={
             "age": grey(old) - grey(young),
-            "sex": (grey(swapped) - grey(real)) * (1 if other_sex == "M" else -1),
+            "sex": (grey(swapped.view) - grey(real)) * (1 if other_sex == "M" else -1),
         },
-        plane_features=reference.features(both) if reference.features else None,
+        plane_features=reference.features(both.as_new_scan) if reference.features else None,
         follow_ups=[
             _agreement(
                 synthesise(later.setting([AGE])).view,
@@ -83,7 +85,9 @@ def measure(method: Method, reference: Reference, index: int, device: torch.devi
             )
             for later in person.follow_ups
         ],
-        pictures=np.array([three_planes(view[0]).numpy() for view in (real, young, old, swapped)], dtype=np.float16),
+        pictures=np.array(
+            [three_planes(view[0]).numpy() for view in (real, young, old, swapped.view)], dtype=np.float16
+        ),
     )
 
 

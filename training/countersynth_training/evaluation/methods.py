@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -13,6 +14,8 @@ from countersynth_training.counterfactual.additive_mask import TRAINABLE_ARCHITE
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.counterfactual.warp import Warp
 from napari_countersynth.fields.sampling import sample
+from napari_countersynth.imaging.alignment import realign
+from napari_countersynth.imaging.checks import AlignedHead
 from napari_countersynth.imaging.normalisation import network_view
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.template import STANDARD_GRID
@@ -26,8 +29,16 @@ IDENTITY = "identity"
 @dataclass(frozen=True, eq=False)
 class Outcome:
     view: Tensor
-    """The counterfactual (1, X, Y, Z) on the standard grid, prepared exactly as a real scan is."""
+    """The counterfactual (1, X, Y, Z) on the standard grid, under the real scan's alignment."""
     warp: Warp | None = None
+    head: AlignedHead | None = None
+
+    @cached_property
+    def as_new_scan(self) -> Tensor:
+        """Aligned afresh. Alignment stretches a real old brain to fill the template, so it must do so here too."""
+        if self.head is None:
+            return self.view
+        return network_view(self.head.head, realign(self.head.head, self.head.world_from_template), STANDARD_GRID)
 
 
 Synthesiser = Callable[[Setting], Outcome]
@@ -79,8 +90,10 @@ class Method:
 
         def warped(changes: Setting) -> Outcome:
             warp = subject.counterfactual(**target(changes)).warp
-            image = Volume(warp.render("image").cpu()[None], warp.source.affine)
-            return Outcome(network_view(image, scan.aligned.world_from_template, STANDARD_GRID), warp)
+            if not warp.weights.any():
+                return Outcome(real, warp)
+            head = replace(scan.aligned, head=Volume(warp.render("image").cpu()[None], warp.source.affine))
+            return Outcome(head.view(STANDARD_GRID), warp, head)
 
         return warped
 
