@@ -36,7 +36,7 @@ def test_no_setting_folds_or_moves_the_scalp(sample_subject, own_age, own_sex):
     scalp = (np.abs(x) > 76) | (y > 78) | (z > 88)
     for age, sex in itertools.product((18, 90), "FM"):
         result = subject.counterfactual(age, sex)
-        assert result.jacobian.min() > 0
+        assert (1 / result.jacobian).min() > 0.015
         assert np.abs(result.displacement[scalp]).max() < 0.1
 
 

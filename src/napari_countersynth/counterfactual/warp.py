@@ -67,7 +67,11 @@ class Warp:
 
     def __init__(self, source: Deformable, weights: np.ndarray) -> None:
         self.source, self.weights = source, weights
-        self.steps = steps_for(float(np.abs(weights) @ source.strains))
+        strain = float(np.abs(weights) @ source.strains)
+        self.steps = steps_for(strain)
+        # A flow cannot fold, but where it stretches a hundredfold, its samples on a grid can. Holding the most
+        # extreme settings a few per cent short of the flow's end keeps every stretch well below that.
+        self._reach = 1 - float(np.interp(strain, (2.5, 5.0), (0, 0.04)))
         # Layers ask for the same plane one after another.
         self._last: _Piece | None = None
 
@@ -130,4 +134,5 @@ class Warp:
         return piece
 
     def _pull_at(self, points: Tensor) -> Tensor:
-        return transform_vectors(self.source.voxel_from_model, flow(self.velocity, points, self.steps, time=-1))
+        pull = flow(self.velocity, points, self.steps, time=-1)
+        return transform_vectors(self._reach * self.source.voxel_from_model, pull)

@@ -40,7 +40,7 @@ class AnatomyLoss:
         self.grid, self.sulcal_gain = recipe.grid, recipe.anatomy.sulcal_gain
         self.group_of = torch.from_numpy(cohort.groups)
         self.region_trend, self.group_trend = regional_trends(
-            cohort, records, recipe.conditions, recipe.anatomy.pooling
+            cohort, records, recipe.conditions, recipe.anatomy.pooling, recipe.anatomy.steady
         )
 
     def segmentation(self, rng: Rng, example: Example, regions: Tensor, mobile: Tensor) -> Tensor:
@@ -99,8 +99,11 @@ class AnatomyLoss:
         # Ventricles have their totals to drive them, but only this term opens the sulci, whose voxels are few.
         stiffness = torch.where(is_fluid & bound, 0.1 + 0.5 * (1 - fluid_share), 1 + 2 * fluid_share)
         stiffness = stiffness * torch.where(groups == _LESION, 3, 1)
-        misplaced = (stiffness * (growth.clamp(min=0.1).log() - wanted).square()).mean()
-        return regional, 10 * misplaced + 50 * (0.2 - growth).relu().mean()
+        log_growth = growth.clamp(min=0.1).log()
+        misplaced = (stiffness * (log_growth - wanted).square()).mean()
+        # Extreme squeezing or stretching is one step from a fold, in the map or in its inverse.
+        extreme = (0.2 - growth).relu() + (log_growth - 2).relu()
+        return regional, 10 * misplaced + 50 * extreme.mean()
 
     def _growth(self, rng: Rng, velocity_mm: Tensor, voxels: Tensor) -> Tensor:
         """The volume of a small tetrahedron in each of `voxels` after the flow, over its volume before."""

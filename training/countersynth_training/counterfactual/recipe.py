@@ -3,10 +3,11 @@
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BaseModel,
     Field,
     NonNegativeFloat,
@@ -21,12 +22,19 @@ from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.cohorts.table import column_name, number
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.template import Grid
+from napari_countersynth.models.anatomical import REGIONS
 from napari_countersynth.models.bundle import summarise
 from napari_countersynth.models.conditions import AGE, SEX, Categorical, Condition, Continuous
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
 _MAX_LEVELS = 8
 _SIDES_DIVIDE_BY = {"anatomical-unet": 8, "label-unet": 8, "additive-mask": 8, "population-field": 2}
+
+
+def _a_group(name: str) -> str:
+    if name not in REGIONS:
+        raise ValueError(f"must be one of: {', '.join(REGIONS)}")
+    return name
 
 
 class _Section(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -55,6 +63,8 @@ class Anatomy(_Section, frozen=True):
     skull: NonNegativeFloat = 1.0
     pooling: float = Field(0.7, ge=0, le=1)
     """How far each structure's noisy trend is pulled towards its group's."""
+    steady: tuple[Annotated[str, AfterValidator(_a_group)], ...] = ()
+    """Groups that keep their volume, whatever a small cohort's noise says."""
     sulcal_gain: NonNegativeFloat = 1.0
     """How much faster than CSF as a whole the sulci are asked to change."""
     population_gain: dict[str, NonNegativeFloat] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from countersynth_training.cohorts.cache import Cohort, Record
-from countersynth_training.cohorts.regions import LESION, OUTSIDE
+from countersynth_training.cohorts.regions import OUTSIDE
 from napari_countersynth.models.anatomical import REGIONS
 from napari_countersynth.models.conditions import Condition, Setting, encode
 
@@ -58,7 +58,11 @@ def group_volumes(cohort: Cohort, volumes: np.ndarray) -> np.ndarray:
 
 
 def regional_trends(
-    cohort: Cohort, records: Sequence[Record], conditions: Sequence[Condition], pooling: float
+    cohort: Cohort,
+    records: Sequence[Record],
+    conditions: Sequence[Condition],
+    pooling: float,
+    steady: Sequence[str] = (),
 ) -> tuple[Trend, Trend]:
     """Trends of log volume for each region, pulled towards its group's by `pooling`, and for each group."""
     settings = [record.setting(conditions) for record in records]
@@ -71,6 +75,6 @@ def regional_trends(
     parents = np.where(cohort.groups == horns, ventricles, cohort.groups)
     regions = (1 - pooling) * regions + pooling * groups[:, parents]
     groups[:, horns] = (1 - pooling) * groups[:, horns] + pooling * groups[:, ventricles]
-    still = cohort.groups[[OUTSIDE, LESION]]
+    still = [REGIONS.index(name) for name in ("outside", "lesion", *steady)]
     groups[:, still] = regions[:, np.isin(cohort.groups, still)] = 0
     return Trend(conditions, regions), Trend(conditions, groups)

@@ -11,7 +11,7 @@ from torch import Tensor
 from countersynth_training.cohorts.regions import OUTSIDE
 from napari_countersynth.counterfactual.warp import Deformable, Warp
 from napari_countersynth.fields.calculus import jacobian_determinant
-from napari_countersynth.fields.sampling import grid_points
+from napari_countersynth.fields.sampling import grid_points, sample, transform_points, unit_from_voxel
 from napari_countersynth.imaging.volume import Volume
 
 _SKULL_AND_SCALP_MM = 12.0
@@ -59,8 +59,10 @@ class Anatomy:
         to_mm = torch.tensor(self.voxel_mm)[:, None]
         shell_mm = (pull[:, self.near & ~self.cavity] * to_mm).norm(dim=0)
         stride = max(int(self.cavity.sum()) // _ROUND_TRIP_POINTS, 1)
-        starts, there = self.points[:, self.cavity][:, ::stride], pull[:, self.cavity][:, ::stride]
-        missed_mm = ((there + warp.motion(starts + there).cpu()) * to_mm).norm(dim=0)
+        starts = self.points[:, self.cavity][:, ::stride]
+        there = warp.motion(starts).cpu()
+        back = sample(pull, transform_points(unit_from_voxel(pull.shape[1:]), starts + there))
+        missed_mm = ((there + back) * to_mm).norm(dim=0)
         return Soundness(
             float(determinants.min()),
             float((determinants <= 0).sum() / self.cavity.sum()),
