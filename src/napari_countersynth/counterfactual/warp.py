@@ -71,7 +71,7 @@ class Warp:
         self.steps = steps_for(strain)
         # A flow cannot fold, but where it stretches a hundredfold, its samples on a grid can. Holding the most
         # extreme settings a few per cent short of the flow's end keeps every stretch well below that.
-        self._reach = 1 - float(np.interp(strain, (2.5, 5.0), (0, 0.04)))
+        self._reach = 1 - float(np.interp(strain, (2.2, 4.0), (0, 0.04)))
         # Layers ask for the same plane one after another.
         self._last: _Piece | None = None
 
