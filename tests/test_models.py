@@ -53,6 +53,15 @@ def test_the_papers_generator_fits_the_same_form_by_running_once_per_knot():
     torch.testing.assert_close(generator.fields(image, own)[1], at[1] - at[0])
 
 
+def test_the_label_reaches_the_last_layer_of_an_untrained_paper_generator():
+    torch.manual_seed(0)
+    generator, seen = LabelUNet(Grid(shape=(24, 32, 24), spacing_mm=7), [SEX]), []
+    last = [module for module in generator.modules() if isinstance(module, torch.nn.Conv3d)][-1]
+    last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    generator.fields(torch.rand(1, 24, 32, 24), {"sex": "F"})
+    assert (seen[1] - seen[0]).std() > 0.1
+
+
 @pytest.fixture
 def bundle(tmp_path):
     return shutil.copytree(SHIPPED_MODEL, tmp_path / "model")

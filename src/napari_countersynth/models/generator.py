@@ -90,9 +90,13 @@ class LabelUNet(Generator):
         self.spare_channels = (1 + len(conditions)) % 2
         channels = 1 + len(conditions) + self.spare_channels
         self.unet = VoxelMorphUNet(3, channels, 32, (16, 32, 32, 32, 32, 32), (16, 16))
-        last = [module for module in self.unet.modules() if isinstance(module, nn.Conv3d)][-1]
-        for parameter in last.parameters():
-            nn.init.normal_(parameter, std=1e-5)
+        convolutions = [module for module in self.unet.modules() if isinstance(module, nn.Conv3d)]
+        for convolution in convolutions:
+            # torch's default shrinks the signal at each layer, until the label no longer reaches the output.
+            nn.init.kaiming_normal_(convolution.weight, a=0.2)
+            if convolution.bias is not None:
+                nn.init.zeros_(convolution.bias)
+        nn.init.normal_(convolutions[-1].weight, std=1e-5)
 
     def forward(self, images: Tensor, own: Tensor, targets: Tensor) -> Prediction:
         inputs = nn.functional.pad(self.with_label_channels(images, targets), [0] * 7 + [self.spare_channels])
