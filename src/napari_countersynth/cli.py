@@ -94,7 +94,11 @@ def _view(options: argparse.Namespace) -> None:
 
     from napari_countersynth.viewer.widget import dock
 
-    widget = dock(napari.Viewer(title="CounterSynth"))
+    viewer = napari.Viewer(title="CounterSynth")
+    # napari's default size leaves little canvas between two docks.
+    *_, width, height = viewer.window.geometry()
+    viewer.window.resize(max(width, 1366), max(height, 768))
+    widget = dock(viewer)
     widget.overwrite = options.overwrite
     widget.offer(scan, own, model, device)
     napari.run()

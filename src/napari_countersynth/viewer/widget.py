@@ -164,6 +164,8 @@ class CounterfactualWidget(QWidget):
 
     def _follow_subject(self) -> None:
         session, panel = self.session, self.subject_panel
+        # Until there is a subject, the form to fill in comes first.
+        self.display_panel.setVisible(session.model is not None)
         if session.model and session.original in panel.layer.choices:
             panel.layer.value = session.original
             panel.use_model(session.model)
