@@ -15,6 +15,7 @@ from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.warp import MapName
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK
 from napari_countersynth.viewer.live_array import LiveArray
+from napari_countersynth.viewer.navigation import sliced_axes
 from napari_countersynth.viewer.scan_layers import Placement, display_window
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle, MapStyle
 
@@ -123,12 +124,10 @@ class LiveLayers:
                     layer.data = style.glyphs(self.result.warp, wanted[1]) if wanted else _NO_GLYPHS
 
     def _plane(self, layer: Layer) -> Plane | None:
-        dims = self.viewer.dims
-        # Another layer may have added leading dimensions.
-        across = [axis - (dims.ndim - 3) for axis in dims.not_displayed if axis >= dims.ndim - 3]
+        across = sliced_axes(self.viewer)
         if not across:
             return None
-        index = np.round(layer.world_to_data(dims.point)[across[0]])
+        index = np.round(layer.world_to_data(self.viewer.dims.point)[across[0]])
         return Plane(across[0], int(np.clip(index, 0, self._placement.axes.shape[across[0]] - 1)))
 
     def _forget(self, event: Any) -> None:

@@ -20,8 +20,14 @@ def set_view(viewer: ViewerModel, view: str) -> None:
         viewer.reset_view()
 
 
+def sliced_axes(viewer: ViewerModel) -> list[int]:
+    """The view axes that are not on screen. Another layer may have added leading dimensions."""
+    extra = viewer.dims.ndim - 3
+    return [axis - extra for axis in viewer.dims.not_displayed if axis >= extra]
+
+
 def current_view(viewer: ViewerModel) -> str | None:
-    across = [axis - (viewer.dims.ndim - 3) for axis in viewer.dims.not_displayed if axis >= viewer.dims.ndim - 3]
+    across = sliced_axes(viewer)
     if viewer.dims.ndim < 3 or len(across) > 1:
         return None
     return VIEWS[across[0]] if across else "3D"

@@ -29,7 +29,7 @@ def _groups(*names: str) -> list[int]:
     return [REGIONS.index(name) for name in names]
 
 
-_CSF, _CORTEX, _VENTRICLES, _LESION = _groups("csf", "cortex", "lateral ventricles", "lesion")
+_CSF, _VENTRICLES, _LESION = _groups("csf", "lateral ventricles", "lesion")
 _FLUID = _groups("csf", "lateral ventricles", "temporal horns", "third ventricle", "fourth ventricle")
 _FOLDED = _groups("cortex", "cerebellum")
 
