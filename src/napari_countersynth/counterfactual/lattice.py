@@ -47,7 +47,7 @@ class Lattice:
         self.box: Box = tuple(slice(int(low), int(high) + 1) for low, high in zip(self._origin, last, strict=True))
         """Nothing moves outside this."""
 
-        voxel_from_node = np.diag([*self.strides, 1.0])
+        self.voxel_from_node = voxel_from_node = np.diag([*self.strides, 1.0])
         voxel_from_node[:3, 3] = self._origin
         counts = -((self._origin - last) // self.strides) + 1
         self._nodes = grid_points(counts.tolist(), model_from_voxel @ voxel_from_node, mobile.device)
@@ -64,15 +64,20 @@ class Lattice:
             slice(part.start // stride, -((1 - part.stop) // stride) + 1)
             for part, stride in zip(voxels, self.strides.tolist(), strict=True)
         )
+        vectors = self.on_nodes(vectors_at, nodes)
+        # An axis that shrinks goes first, and otherwise the contiguous one, whose product is the slowest.
+        for axis in sorted((2, 1, 0), key=lambda axis: box_shape(box)[axis] > 1):
+            if self.strides[axis] > 1:
+                vectors = along_axis(self._weights[axis][voxels[axis], nodes[axis]], vectors, axis - 3)
+        return vectors
+
+    def on_nodes(self, vectors_at: Callable[[Tensor], Tensor], nodes: Box = (slice(None),) * 3) -> Tensor:
+        """A vector field (3, *nodes), which is zero wherever nothing can move."""
         points = self._nodes[:, *nodes]
         mobile = self._mobile[nodes].flatten().nonzero()[:, 0]
         vectors = torch.zeros_like(points, memory_format=torch.contiguous_format)
         if len(mobile):
             vectors.flatten(1).index_copy_(1, mobile, vectors_at(points.flatten(1).index_select(1, mobile)))
-        # An axis that shrinks goes first, and otherwise the contiguous one, whose product is the slowest.
-        for axis in sorted((2, 1, 0), key=lambda axis: box_shape(box)[axis] > 1):
-            if self.strides[axis] > 1:
-                vectors = along_axis(self._weights[axis][voxels[axis], nodes[axis]], vectors, axis - 3)
         return vectors
 
 

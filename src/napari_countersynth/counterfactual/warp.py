@@ -19,6 +19,7 @@ from napari_countersynth.fields.sampling import (
     transform_vectors,
     unit_from_voxel,
 )
+from napari_countersynth.imaging.volume import Volume
 
 MapName = Literal["image", "difference", "magnitude", "jacobian", "displacement"]
 
@@ -92,6 +93,11 @@ class Warp:
         """u (3, X, Y, Z) in voxels, with out(x) = in(x + u(x))."""
         voxels_from_lps = np.linalg.inv(_LPS_FROM_RAS @ self.source.affine)
         return transform_vectors(voxels_from_lps, self.render("displacement").movedim(-1, 0))
+
+    def pull_mm(self) -> Volume:
+        """u in world millimetres, on the lattice. Interpolating it gives what the maps hold, at any point."""
+        lattice, affine = self.source.lattice, self.source.affine
+        return Volume(transform_vectors(affine, lattice.on_nodes(self._pull_at)), affine @ lattice.voxel_from_node)
 
     def render(self, name: MapName, box: Box | None = None) -> Tensor:
         """The map over `box`, on the device. Displacement has a last axis of LPS millimetres."""

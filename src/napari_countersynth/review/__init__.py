@@ -1,0 +1,1 @@
+"""Judge a counterfactual without a window: regions, checks, comparisons, worklists and reports."""

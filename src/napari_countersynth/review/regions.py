@@ -1,0 +1,174 @@
+"""Label maps, and what a counterfactual does to their volumes."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.counterfactual.subject import Subject
+from napari_countersynth.errors import InputError
+from napari_countersynth.fields.sampling import grid_points, transform_vectors
+from napari_countersynth.files import PathLike
+from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.imaging.volume import Volume
+from napari_countersynth.models.anatomical import REGIONS
+from napari_countersynth.review.segmentation import calibration, segment
+
+MAX_VOLUME_ERROR = 0.1
+"""The model's millilitres are shown only for regions whose mean error on the validation split is below this."""
+MAX_LABELS = 2000
+_LARGEST_LABEL = 2**24  # float32 holds whole numbers exactly up to here
+_FURTHEST_MOTION_MM = 25.0
+_MODEL_NAMES = {name: name for name in REGIONS} | {"csf": "outer CSF", "lesion": "unfamiliar tissue"}
+
+
+class RegionVolume(NamedTuple):
+    name: str
+    before_ml: float | None
+    """None where the map cannot support millilitres."""
+    after_ml: float | None
+    change_percent: float
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """A label map on a grid of its own, which its affine places in the subject's world.
+
+    Example:
+        >>> regional_volumes(older, Regions.load("aseg.mgz"))  # doctest: +SKIP
+    """
+
+    indices: Volume
+    """Into `values` and `names`, whose first entries are the background."""
+    values: tuple[int, ...]
+    names: tuple[str, ...]
+    source: str
+    """Where the labels came from, for a table's caption."""
+    measured: tuple[int, ...]
+    """The indices that tables list."""
+    unsupported: frozenset[int] = frozenset()
+    """The indices whose change is given, but not their millilitres."""
+
+    @classmethod
+    def of(cls, subject: Subject) -> "Regions":
+        """The shipped model's regions, each pooled over both sides."""
+        found, errors = segment(subject.aligned), calibration().volume_errors
+        present = found.indices.voxels.unique().tolist()
+        measured = tuple(index for index, name in enumerate(REGIONS) if name in errors and index in present)
+        if found.unusual:
+            unsupported, why = frozenset(measured), "for a scan that is unlike the training data"
+        else:
+            unsupported = frozenset(index for index in measured if errors[REGIONS[index]] >= MAX_VOLUME_ERROR)
+            why = f"where they err by {MAX_VOLUME_ERROR:.0%} or more"
+        source = f"Model-labelled at 2 mm, both sides together. No millilitres are given {why}."
+        names = tuple(_MODEL_NAMES.values())
+        return cls(found.indices, tuple(range(len(REGIONS))), names, source, measured, unsupported)
+
+    @classmethod
+    def from_scan(cls, labels: Scan, names: Mapping[int, str] | None = None) -> "Regions":
+        """Whole numbers, with 0 for the background."""
+        values = np.union1d(labels.data.ravel(order="K"), np.zeros(1, np.float32))
+        if (values % 1).any() or values[0] < 0 or values[-1] >= _LARGEST_LABEL:
+            raise InputError(f"A label map holds whole numbers from 0 to {_LARGEST_LABEL - 1:,}, and this does not.")
+        if not 1 < len(values) <= MAX_LABELS + 1:
+            raise InputError(f"A label map needs from 1 to {MAX_LABELS:,} labels, and this has {len(values) - 1:,}.")
+        indices = torch.searchsorted(torch.from_numpy(values), torch.from_numpy(np.array(labels.data, order="C")))
+        whole = tuple(int(value) for value in values)
+        titles = ("outside", *((names or {}).get(value, f"label {value}") for value in whole[1:]))
+        volume = Volume(indices[None].float(), labels.affine)
+        return cls(volume, whole, titles, "From the label map that was given.", tuple(range(1, len(whole))))
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Regions":
+        return cls.from_scan(load(Path(path)))
+
+    def name_at(self, world_mm: np.ndarray) -> str:
+        point = torch.tensor(world_mm, dtype=torch.float32)[:, None]
+        return self.names[int(self.indices.at(point, mode="nearest"))]
+
+    @cached_property
+    def before_ml(self) -> np.ndarray:
+        return self._voxel_ml * torch.bincount(self._flat, minlength=len(self.values)).numpy()
+
+    def after_ml(self, result: Counterfactual) -> np.ndarray:
+        """Each label's volume once its mask is warped, with linear interpolation, as the scan is."""
+        pull_mm = result.warp.pull_mm()
+        pull_mm = Volume(pull_mm.voxels.cpu(), pull_mm.affine)
+        change = torch.zeros(len(self.values), dtype=torch.float64)
+        for voxels, world_mm in self._nearby_slabs():
+            pull = transform_vectors(np.linalg.inv(self.indices.affine), pull_mm.at(world_mm)).flatten(1)
+            moving = pull.abs().sum(0).nonzero()[:, 0]
+            starts = voxels.flatten(1)[:, moving]
+            change += self._shares(starts + pull[:, moving]) - self._count(starts.long())
+        return self.before_ml + self._voxel_ml * change.numpy()
+
+    def table(self, after_ml: np.ndarray) -> list[RegionVolume]:
+        rows = []
+        for index in self.measured:
+            before, after = float(self.before_ml[index]), float(after_ml[index])
+            millilitres = (None, None) if index in self.unsupported else (before, after)
+            rows.append(RegionVolume(self.names[index], *millilitres, 100 * (after / before - 1)))
+        return rows
+
+    @property
+    def _voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.indices.affine))) / 1000
+
+    @cached_property
+    def _flat(self) -> Tensor:
+        """The indices inside a border of background, which stands for everything beyond the map."""
+        return torch.nn.functional.pad(self.indices.voxels[0].int(), [1] * 6).flatten()
+
+    def _nearby_slabs(self) -> list[tuple[Tensor, Tensor]]:
+        """Voxel and world coordinates (3, X, Y, Z) of wherever a label could end up, even beyond a cropped map."""
+        slabs = []
+        low, high = self._reach
+        thickness = max(300_000 // int(np.prod((high - low)[1:])), 1)
+        for start in range(low[0], high[0], thickness):
+            shift = np.eye(4)
+            shift[:3, 3] = start, *low[1:]
+            shape = (min(thickness, high[0] - start), *(high - low)[1:].tolist())
+            slabs.append((grid_points(shape, shift), grid_points(shape, self.indices.affine @ shift)))
+        return slabs
+
+    @cached_property
+    def _reach(self) -> tuple[np.ndarray, np.ndarray]:
+        labelled = self.indices.voxels[0].nonzero().numpy()
+        margin = np.ceil(_FURTHEST_MOTION_MM / self.indices.spacing_mm).astype(int)
+        return labelled.min(0) - margin, labelled.max(0) + margin + 1
+
+    def _shares(self, voxels: Tensor) -> Tensor:
+        """How much of each label lies at fractional `voxels` (3, N), in all."""
+        corner = voxels.floor()
+        upper = voxels - corner
+        sides = [
+            [(self._offset(corner[axis].long() + step, axis), weight) for step, weight in enumerate((1 - up, up))]
+            for axis, up in enumerate(upper)
+        ]
+        totals = torch.zeros(len(self.values), dtype=torch.float64)
+        for (x, along_x), (y, along_y), (z, along_z) in itertools.product(*sides):
+            totals += torch.bincount(self._flat[x + y + z], (along_x * along_y * along_z).double(), len(self.values))
+        return totals
+
+    def _count(self, voxels: Tensor) -> Tensor:
+        offsets = sum(self._offset(voxels[axis], axis) for axis in range(3))
+        return torch.bincount(self._flat[offsets], minlength=len(self.values))
+
+    def _offset(self, positions: Tensor, axis: int) -> Tensor:
+        """What positions along one axis add to an index into `_flat`."""
+        padded = [size + 2 for size in self.indices.voxels.shape[1:]]
+        return (positions + 1).clamp_(0, padded[axis] - 1) * int(np.prod(padded[axis + 1 :]))
+
+
+def regional_volumes(result: Counterfactual, regions: Regions | None = None) -> list[RegionVolume]:
+    """Each region's volume before and after. Without `regions`, they are the shipped model's."""
+    regions = regions or Regions.of(result.subject)
+    return regions.table(regions.after_ml(result))
