@@ -1,7 +1,9 @@
 """Write files so that a failure or a kill never damages what was there."""
 
+import csv
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,28 @@ PathLike = str | os.PathLike[str]
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stem(path: Path) -> str:
+    """The name without its suffix, which may be a double one such as .nii.gz."""
+    return re.sub(r"\.\w+(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """In order of name, through links, and without hidden files or BIDS's derivatives and source data."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        seen.add(Path(parent).resolve())
+        kept = (name for name in folders if name not in ("derivatives", "sourcedata") and name[0] != ".")
+        # A link to a folder above would be followed without end.
+        folders[:] = sorted(name for name in kept if Path(parent, name).resolve() not in seen)
+        yield from (Path(parent, name) for name in sorted(files) if name[0] != ".")
+
+
+def write_csv(path: Path, rows: Sequence[Sequence[object]]) -> None:
+    """For a spreadsheet, where text that looks like a formula stays text."""
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([map(_inert, row) for row in rows])
 
 
 def check_writable(folder: Path, names: Iterable[str], *, overwrite: bool, inputs: Sequence[Path | None] = ()) -> None:
@@ -51,6 +75,11 @@ def staged_file(path: Path, *, overwrite: bool, inputs: Sequence[Path | None] = 
     """Yield a scratch path that becomes `path` once it is whole."""
     with staged(path.parent, [path.name], overwrite=overwrite, inputs=inputs) as scratch:
         yield scratch / path.name
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and (cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r")))
+    return f"'{cell}" if is_formula else cell
 
 
 def _nearest_existing(folder: Path) -> Path:

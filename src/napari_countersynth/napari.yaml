@@ -4,7 +4,7 @@ categories: [Visualization, Transformations]
 contributions:
   commands:
     - id: napari-countersynth.reader
-      title: Open a NIfTI or MGZ scan
+      title: Open a NIfTI, MGZ, DICOM, NRRD or MetaImage scan
       python_name: napari_countersynth.viewer.plugin:get_reader
     - id: napari-countersynth.writer
       title: Save a scan as NIfTI
@@ -17,8 +17,10 @@ contributions:
       python_name: napari_countersynth.viewer.widget:CounterfactualWidget
   readers:
     - command: napari-countersynth.reader
-      filename_patterns: ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.hdr", "*.img"]
-      accepts_directories: false
+      filename_patterns:
+        ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.hdr", "*.img", "*.nrrd", "*.nhdr", "*.mha", "*.mhd",
+         "*.dcm", "*.dicom", "*.ima", "*DICOMDIR"]
+      accepts_directories: true
   writers:
     - command: napari-countersynth.writer
       display_name: NIfTI

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from countersynth_training.cohorts.discovery import Entry, assign_splits, list_cohort
 from countersynth_training.cohorts.regions import find_maps
-from countersynth_training.cohorts.table import number
+from countersynth_training.cohorts.splits import assign_splits
 from napari_countersynth import InputError
+from napari_countersynth.cohorts.discovery import Entry, list_cohort
+from napari_countersynth.cohorts.table import number
 
 CLEAN = "id,age,sex\n007,34.5,F\n012,61,M\n"
 EXPECTED = {"007_T1w.nii.gz": ("34.5", "F"), "012_T1w.nii.gz": ("61", "M")}

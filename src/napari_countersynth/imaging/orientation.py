@@ -10,6 +10,11 @@ from napari_countersynth.errors import InputError
 
 VIEW_AXES = "IPL"
 """Slices, rows and columns as a radiologist reads them: seen from the feet, with the left on the right."""
+RAS_FROM_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+NO_ORIENTATION = (
+    "The header gives no orientation, so left cannot be told from right. "
+    "Open the scan's DICOM files, convert them again, or set its orientation (in NIfTI, the sform)."
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
-"""Read NIfTI and MGZ files."""
+"""Read a scan in any format. NIfTI and MGZ are read here, and the others in modules of their own."""
 
+import os
 import zlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import nibabel as nib
 import numpy as np
@@ -12,14 +14,18 @@ from nibabel.spatialimages import HeaderDataError
 
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike, file_sha256
+from napari_countersynth.imaging.itk_formats import read_metaimage, read_nrrd
+from napari_countersynth.imaging.orientation import NO_ORIENTATION
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume
 
-SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img")
+if TYPE_CHECKING:
+    from napari_countersynth.imaging.dicom_series import Series
+
+_NRRD = (".nrrd", ".nhdr")
+_METAIMAGE = (".mha", ".mhd")
+SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img", *_NRRD, *_METAIMAGE)
+"""Of the formats that hold a whole scan. DICOM files are told by their contents."""
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
-_NO_ORIENTATION = (
-    "The header gives no orientation, so left cannot be told from right. "
-    "Convert the scan again from its DICOM files, or set its sform."
-)
 _DAMAGE = (
     ImageFileError,
     HeaderDataError,
@@ -29,31 +35,69 @@ _DAMAGE = (
     zlib.error,
     ValueError,
     TypeError,
-    KeyError,
+    LookupError,
 )
 
 
-def load(path: PathLike) -> Scan:
-    """Read a 3D NIfTI or MGZ file, keeping its axis order and intensity scale.
+def load(path: "PathLike | Series", *, series: int | str | None = None) -> Scan:
+    """Read a 3D scan, keeping its axis order and intensity scale.
+
+    `path` is a NIfTI, MGZ, NRRD or MetaImage file, a DICOM folder, any one file of a DICOM series, or an item of
+    `list_series`. Where a folder holds several series, `series` is the number or description of the one to read.
 
     Example:
         >>> scan = load("t1.nii.gz")  # doctest: +SKIP
+        >>> scan = load("dicom/", series=5)  # doctest: +SKIP
     """
+    if not isinstance(path, str | os.PathLike):
+        return _read_dicom(path, None)
     path = Path(path).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path} is a folder, not a scan." if path.is_dir() else f"{path} does not exist.")
-    if not path.name.lower().endswith(SUFFIXES):
-        raise InputError(f"{path} is not a NIfTI or MGZ file ({', '.join(SUFFIXES)}).")
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
     try:
-        return _read(path)
+        if is_dicom(path):
+            return _read_dicom(path, series)
+        if path.is_dir():
+            raise InputError("It is a folder with no DICOM files, not a scan.")
+        if not path.name.lower().endswith(SUFFIXES):
+            raise InputError(f"It is not a NIfTI or MGZ file, nor DICOM, NRRD or MetaImage ({', '.join(SUFFIXES)}).")
+        if series is not None:
+            raise InputError("It is not DICOM, so it has no series to choose from.")
+        return _read_itk(path) if path.name.lower().endswith(_NRRD + _METAIMAGE) else _read_nibabel(path)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        error.args = (f"{path}: {error}",)
+        raise
     except _DAMAGE as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{path} cannot be read. It may be damaged, cut short or misnamed ({cause}).") from error
 
 
-def _read(path: Path) -> Scan:
+def is_dicom(path: Path) -> bool:
+    """Whether `path` is a DICOM file, or a folder with some in it."""
+    # Some scanners name their DICOM files .img.
+    if path.is_file() and path.name.lower().endswith(SUFFIXES) and path.suffix.lower() != ".img":
+        return False
+    from napari_countersynth.imaging.dicom_series import holds_dicom  # other formats need not wait for pydicom
+
+    return holds_dicom(path)
+
+
+def _read_dicom(source: "Path | Series", wanted: int | str | None) -> Scan:
+    from napari_countersynth.imaging.dicom import read_series
+    from napari_countersynth.imaging.dicom_series import choose_series, list_series
+
+    return read_series(choose_series(list_series(source), wanted) if isinstance(source, Path) else source)
+
+
+def _read_itk(path: Path) -> Scan:
+    suffix = path.suffix.lower()
+    data, affine = read_nrrd(path) if suffix in _NRRD else read_metaimage(path)
+    # The hash of a detached header would say nothing of the voxels.
+    sha256 = None if suffix in (".nhdr", ".mhd") else file_sha256(path)
+    return Scan(data, affine, path=path.resolve(), file_sha256=sha256)
+
+
+def _read_nibabel(path: Path) -> Scan:
     # Not memory-mapped, so that the scan does not change or vanish with its file.
     image = nib.load(path, mmap=False)
     if isinstance(image, nib.Nifti1Pair):
@@ -63,7 +107,7 @@ def _read(path: Path) -> Scan:
     elif isinstance(image, nib.MGHImage) and _mgh_is_oriented(path):
         affine, space_code, synthetic = image.affine, Scan.space_code, False
     else:
-        raise InputError(_NO_ORIENTATION)
+        raise InputError(NO_ORIENTATION)
     shape = tuple(int(size) for size in image.shape)
     shape = shape[:3] + tuple(size for size in shape[3:] if size != 1)
     check_volume(shape, image.get_data_dtype())
@@ -75,7 +119,7 @@ def _nifti_affine(image: nib.Nifti1Pair) -> np.ndarray:
     """The sform if there is one, or else the qform, in millimetres."""
     header = image.header
     if not header["sform_code"] and not header["qform_code"]:
-        raise InputError(_NO_ORIENTATION)
+        raise InputError(NO_ORIENTATION)
     both = header["sform_code"] and header["qform_code"]
     if both and np.linalg.det(header.get_sform()) * np.linalg.det(header.get_qform()) < 0:
         raise InputError(

@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import PathLike, staged_file
+from napari_countersynth.files import PathLike, staged_file, stem
 
 SYNTHETIC_MARK = "SYNTHETIC"
 MAX_VOXELS = 640**3  # a 0.5 mm head has about 512 × 512 × 400
@@ -31,12 +31,19 @@ class Scan:
     file_sha256: str | None = None
     space_code: int = _SCANNER_SPACE
     """NIfTI's code for the frame that `affine` leads to."""
+    label: str | None = None
+    """What to call a scan whose file names must not be shown, as DICOM's often hold a name or an ID."""
 
     def __post_init__(self) -> None:
         data = np.asarray(self.data)
         check_volume(data.shape, data.dtype)
         object.__setattr__(self, "affine", _checked_affine(self.affine))
         object.__setattr__(self, "data", _finite(data.astype(np.float32, copy=False)))
+
+    @property
+    def name(self) -> str:
+        """What a layer is called."""
+        return self.label or (stem(self.path) if self.path else "scan")
 
     @property
     def voxel_size_mm(self) -> np.ndarray:

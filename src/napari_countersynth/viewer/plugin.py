@@ -4,13 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from napari_countersynth.imaging.reading import SUFFIXES, load
+from napari_countersynth.imaging.reading import SUFFIXES, is_dicom, load
 from napari_countersynth.imaging.sample import load_sample
-from napari_countersynth.viewer.scan_layers import LayerData, scan_from_layer_data, scan_layer_data
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.viewer.scan_layers import PLACEMENT_KEY, LayerData, scan_from_layer_data, scan_layer_data
 
 
-def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
-    return _read if all(each.name.lower().endswith(SUFFIXES) for each in _paths(path)) else None
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list] | None:
+    return _read if all(each.name.lower().endswith(SUFFIXES) or is_dicom(each) for each in _paths(path)) else None
 
 
 def write_scan(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
@@ -23,8 +24,34 @@ def sample_brain() -> list[LayerData]:
     return [scan_layer_data(load_sample())]
 
 
-def _read(path: str | list[str]) -> list[LayerData]:
-    return [scan_layer_data(load(each)) for each in _paths(path)]
+def _read(path: str | list[str]) -> list:
+    scans: list[Scan] = []
+    for each in _paths(path):
+        if scan := _read_dicom(each, scans) if is_dicom(each) else load(each):
+            scans.append(scan)
+    return [scan_layer_data(scan) for scan in scans] or [(None,)]  # napari's sign for nothing to add
+
+
+def _read_dicom(path: Path, read: list[Scan]) -> Scan | None:
+    """None if the user cancels, or if the file's series is open already: all of its files may be dropped at once."""
+    import napari
+
+    from napari_countersynth.imaging.dicom_series import SeveralSeries, series_keys
+    from napari_countersynth.viewer import series_dialog
+
+    viewer = napari.current_viewer()
+    shown = [layer.metadata.get(PLACEMENT_KEY) for layer in (viewer.layers if viewer is not None else ())]
+    beside = {each.path for each in [*read, *shown] if each and each.path and each.path.parent == path.resolve().parent}
+    keys = series_keys(path) if path.is_file() else set()
+    if len(keys) == 1 and any(series_keys(file) == keys for file in beside):
+        return None
+    try:
+        return load(path)
+    except SeveralSeries as several:
+        if not series_dialog.can_ask():
+            raise
+        chosen = series_dialog.ask_for_series(several.series)
+    return load(chosen) if chosen else None
 
 
 def _paths(path: str | list[str]) -> list[Path]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from countersynth_training.cohorts.regions import Region
-from countersynth_training.cohorts.table import number
+from napari_countersynth.cohorts.table import number
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.checks import AlignedHead

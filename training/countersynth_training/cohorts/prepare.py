@@ -14,7 +14,8 @@ from tqdm import tqdm
 from countersynth_training.cohorts import regions as region_maps
 from countersynth_training.cohorts.cache import INDEX_FILE, SCAN_FOLDER, CachedScan, Cohort, Index, Record
 from countersynth_training.cohorts.contact_sheet import write_contact_sheets
-from countersynth_training.cohorts.discovery import Entry, assign_splits, list_cohort
+from countersynth_training.cohorts.splits import assign_splits
+from napari_countersynth.cohorts.discovery import Entry, list_cohort
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable, staged_file
 from napari_countersynth.imaging.checks import AlignedHead, align_t1

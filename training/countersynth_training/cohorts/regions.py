@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from countersynth_training.cohorts.table import read_table
+from napari_countersynth.cohorts.table import read_table
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.checks import AlignedHead
 from napari_countersynth.imaging.reading import SUFFIXES, load

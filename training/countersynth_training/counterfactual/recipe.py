@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from countersynth_training.cohorts.cache import Cohort
-from countersynth_training.cohorts.table import column_name, number
+from napari_countersynth.cohorts.table import column_name, number
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.template import Grid
 from napari_countersynth.models.anatomical import REGIONS

@@ -14,17 +14,21 @@ from napari_countersynth.models.conditions import SEX_SPELLINGS
 
 Cells = list[list[str]]
 
+TABLE_SUFFIXES = (".tsv", ".csv", ".xls", ".xlsx", ".xlsm", ".ods")
+
 _COLUMN_NAMES = {
     "id": r"(participant|subject|patient|person|ixi)?_?id|participant|subject|patient|person|eid",
     "age": r"age(_(in_)?(years?|yrs?|y)|_at_scan)?",
     "sex": r"(sex|gender)(_id)?|m_f",
     "session": r"(session|visit)(_id)?",
-    "file": r"file(_?name)?|path",
+    "file": r"file(_?name|_?path)?|path|(scan|image|t1w?)_(file|path)",
+    "series": r"series(_(number|description))?",
 }
 _KEY_COLUMNS = {
     "id": "an ID column, such as participant_id, subject or id",
     "session": "a session_id column",
     "index": "an index column",
+    "file": "a file column",
 }
 _SPLITS = {
     "train": "train",
@@ -36,6 +40,10 @@ _SPLITS = {
 }
 _END = "end of table"
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "-", "?"}
+
+
+class NoHeader(InputError):
+    """A table of something else."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ def read_table(path: Path, sex_codes: Mapping[str, str] | None = None, *, key: s
                 lines = enumerate(cells[index + 1 :], start=index + 2)
                 rows = [_row(path, line, row, names, codes) for line, row in lines if row != header]
                 return [row for row in rows if row.values]
-    raise InputError(f"{path} has no header row with {_KEY_COLUMNS[key]}.")
+    raise NoHeader(f"{path} has no header row with {_KEY_COLUMNS[key]}.")
 
 
 def column_name(heading: str) -> str:

@@ -1,19 +1,16 @@
 """Pair each scan in a folder with its row in the table, and name whatever is left over."""
 
-import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from countersynth_training.cohorts.naming import Tokens, id_tokens, is_named_t1, names_session, owners, t1_scans
-from countersynth_training.cohorts.table import Row, read_table, split_name
+from napari_countersynth.cohorts.naming import Tokens, id_tokens, is_named, names_session, owners, scans_among
+from napari_countersynth.cohorts.table import TABLE_SUFFIXES, Row, read_table, split_name
 from napari_countersynth.errors import InputError
+from napari_countersynth.files import files_under
 from napari_countersynth.models.conditions import AGE, SEX
-
-_TABLE_SUFFIXES = (".tsv", ".csv", ".xls", ".xlsx", ".ods")
-_HELD_OUT_SHARE = 0.1
 
 
 @dataclass
@@ -37,9 +34,15 @@ def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str,
     """Match the T1 scans under `folder`, in BIDS or any other layout, to the people in its table."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    table = table or _only_table(folder)
-    codes = _bids_sex_levels(table) | dict(sex_codes or {})
-    rows = read_table(table, codes)
+    table = table or only_table(folder, tables_in(folder))
+    codes = bids_sex_levels(table) | dict(sex_codes or {})
+    return match_scans(folder, read_table(table, codes), scans_among(files_under(folder)), codes)
+
+
+def match_scans(
+    folder: Path, rows: Sequence[Row], paths: Iterable[Path], sex_codes: Mapping[str, str], contrast: str = "T1"
+) -> Listing:
+    """Give each row the one of `paths` that is named for its person, or else the one in its file column."""
     listing = Listing()
     people: dict[Tokens, list[Row]] = defaultdict(list)
     for row in rows:
@@ -50,7 +53,7 @@ def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str,
 
     scans: dict[Tokens, list[Path]] = defaultdict(list)
     named = {folder / row.values["file"] for row in rows if "file" in row.values}
-    for path in (path for path in t1_scans(folder) if path not in named):
+    for path in (path for path in paths if path not in named):
         relative = path.relative_to(folder)
         claims = owners(relative, people)
         if len(claims) == 1:
@@ -61,7 +64,7 @@ def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str,
             listing.problems.append((relative.as_posix(), why))
     for person, its_rows in people.items():
         try:
-            _add_person(listing, folder, _with_bids_sessions(folder, its_rows, codes), scans[person])
+            _add_person(listing, folder, with_bids_sessions(folder, its_rows, sex_codes), scans[person], contrast)
         except InputError as error:
             listing.problems.append((its_rows[0].values["id"], str(error)))
 
@@ -73,43 +76,33 @@ def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str,
     return listing
 
 
-def assign_splits(entries: Sequence[Entry], seed: int) -> dict[str, str]:
-    """Each person's split: the table's, or else about 80:10:10 by a hash, so that it holds when the cohort grows."""
-    stated = {entry.person: entry.values["split"] for entry in entries if "split" in entry.values}
-    if stated:
-        return stated
-    draws = {
-        e.person: int.from_bytes(hashlib.sha256(f"{seed}{id_tokens(e.person)}".encode()).digest()) / 2**256
-        for e in entries
-    }
-    splits = {
-        p: "test" if draw < _HELD_OUT_SHARE else "val" if draw > 1 - _HELD_OUT_SHARE else "train"
-        for p, draw in draws.items()
-    }
-    if len(draws) > 2:  # a small cohort still needs someone in each
-        ranked = sorted(draws, key=draws.__getitem__)
-        splits |= {ranked[0]: "test", ranked[-1]: "val"}
-    return splits
+def tables_in(folder: Path) -> list[Path]:
+    """The participants table, or else every table. Excel's lock files start with a tilde."""
+    tables = [p for p in sorted(folder.iterdir()) if p.suffix.lower() in TABLE_SUFFIXES and p.name[0] not in ".~"]
+    return [path for path in tables if path.stem.lower() == "participants"] or tables
 
 
-def _only_table(folder: Path) -> Path:
-    tables = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in _TABLE_SUFFIXES]
-    tables = [path for path in tables if path.stem.lower() == "participants"] or tables
+def only_table(folder: Path, tables: Sequence[Path]) -> Path:
     if len(tables) != 1:
-        raise InputError(f"{folder} holds {len(tables)} tables. Name the one that lists the people with --table.")
+        raise InputError(f"{folder} holds {len(tables)} tables. Name the one that lists the people (--table).")
     return tables[0]
 
 
-def _bids_sex_levels(table: Path) -> dict[str, str]:
+def bids_sex_levels(table: Path) -> dict[str, str]:
+    """The sex codes in the table's JSON sidecar. One that gives ages in another unit than years is refused."""
     sidecar = table.with_suffix(".json")
     try:
-        levels = json.loads(sidecar.read_bytes()).get("sex", {}).get("Levels", {}) if sidecar.is_file() else {}
-        return {code: str(meaning) for code, meaning in levels.items()}
+        columns = json.loads(sidecar.read_bytes()) if sidecar.is_file() else {}
+        levels = {code: str(meaning) for code, meaning in columns.get("sex", {}).get("Levels", {}).items()}
+        unit = columns.get("age", {}).get("Units", "").casefold()
     except (ValueError, AttributeError) as error:
         raise InputError(f"{sidecar} is not a BIDS description of the table's columns.") from error
+    if unit.startswith(("month", "week", "day")):
+        raise InputError(f"{sidecar} says that ages are in {unit}. Give ages in years.")
+    return levels
 
 
-def _with_bids_sessions(folder: Path, rows: list[Row], sex_codes: Mapping[str, str]) -> list[Row]:
+def with_bids_sessions(folder: Path, rows: list[Row], sex_codes: Mapping[str, str]) -> list[Row]:
     """One row for each visit, where BIDS keeps a table of the person's visits."""
     label = "sub-" + rows[0].values["id"].removeprefix("sub-")
     sessions = folder / label / f"{label}_sessions.tsv"
@@ -122,7 +115,7 @@ def _with_bids_sessions(folder: Path, rows: list[Row], sex_codes: Mapping[str, s
     ] or rows
 
 
-def _add_person(listing: Listing, folder: Path, rows: Sequence[Row], scans: Sequence[Path]) -> None:
+def _add_person(listing: Listing, folder: Path, rows: Sequence[Row], scans: Sequence[Path], contrast: str) -> None:
     person = rows[0].values["id"]
     splits = {split_name(row.values["split"]) for row in rows if "split" in row.values}
     if None in splits or len(splits) > 1:
@@ -135,7 +128,7 @@ def _add_person(listing: Listing, folder: Path, rows: Sequence[Row], scans: Sequ
         name = f"{person} {visit}".strip() if len(visits) > 1 else person
         try:
             values, conflicts = _merged(its_rows)
-            entries.append(Entry(name, person, _scan_of(folder, values, scans), values))
+            entries.append(Entry(name, person, _scan_of(folder, values, scans, contrast), values))
         except InputError as error:
             listing.problems.append((name, str(error)))
             continue
@@ -172,13 +165,13 @@ def _canonical(name: str, text: str) -> str:
     return SEX.checked(text) if name == "sex" else text
 
 
-def _scan_of(folder: Path, values: Mapping[str, str], scans: Iterable[Path]) -> Path:
+def _scan_of(folder: Path, values: Mapping[str, str], scans: Iterable[Path], contrast: str) -> Path:
     if "file" in values:
         return folder / values["file"]
     found = list(scans)
     if "session" in values:
         found = [path for path in found if names_session(path.relative_to(folder), values["session"])]
-    found = [path for path in found if is_named_t1(path.name)] or found
+    found = [path for path in found if is_named(path.name, contrast)] or found
     if not found:
         raise InputError("has no scan")
     if len(found) > 1:

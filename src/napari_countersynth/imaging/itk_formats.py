@@ -1,0 +1,120 @@
+"""Read NRRD and MetaImage, the formats of 3D Slicer and ITK, as voxels and an affine to RAS+ mm."""
+
+import math
+import zlib
+from pathlib import Path
+from typing import BinaryIO
+
+import nrrd
+import numpy as np
+
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.orientation import NO_ORIENTATION, RAS_FROM_LPS, affine_from_axes
+from napari_countersynth.imaging.scan import check_volume
+
+_NRRD_SPACES = {
+    "right-anterior-superior": "RAS",
+    "left-anterior-superior": "LAS",
+    "left-posterior-superior": "LPS",
+    "ras": "RAS",
+    "las": "LAS",
+    "lps": "LPS",
+}
+_MM_PER_UNIT = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "microns": 0.001}
+_META_TYPES = {
+    "MET_CHAR": "i1",
+    "MET_UCHAR": "u1",
+    "MET_SHORT": "i2",
+    "MET_USHORT": "u2",
+    "MET_INT": "i4",
+    "MET_UINT": "u4",
+    "MET_LONG": "i4",
+    "MET_ULONG": "u4",
+    "MET_LONG_LONG": "i8",
+    "MET_ULONG_LONG": "u8",
+    "MET_FLOAT": "f4",
+    "MET_DOUBLE": "f8",
+}
+_META_SYNONYMS = {
+    "Position": "Offset",
+    "Origin": "Offset",
+    "Rotation": "TransformMatrix",
+    "Orientation": "TransformMatrix",
+    "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
+}
+
+
+def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    with path.open("rb") as file:
+        try:
+            header = nrrd.read_header(file)
+            space = _NRRD_SPACES.get(header.get("space", "").lower())
+            if not space or "space directions" not in header:
+                raise InputError(NO_ORIENTATION)
+            # An axis of colours, time points or Slicer's overlapping segments has no direction.
+            spatial = np.isfinite(header["space directions"]).all(axis=1)
+            shape = _volume_shape(header["sizes"][spatial].tolist(), header["sizes"][~spatial].tolist())
+            data = nrrd.read_data(header, file, str(path))
+        except (nrrd.NRRDError, StopIteration) as error:
+            raise ValueError(str(error) or "it is empty") from error
+    affine = np.eye(4)
+    affine[:3] = np.transpose([*header["space directions"][spatial], header.get("space origin", (0, 0, 0))])
+    units = tuple(_MM_PER_UNIT[unit.lower()] for unit in header.get("space units", ["mm"] * 3))
+    return data.reshape(shape, order="F"), affine_from_axes(space, units) @ affine
+
+
+def read_metaimage(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    with path.open("rb") as file:
+        header = _meta_header(file)
+        sizes = [int(size) for size in header["DimSize"].split()]
+        shape = _volume_shape(sizes[:3], [*sizes[3:], int(header.get("ElementNumberOfChannels", 1))])
+        affine = _meta_affine(header, len(sizes))
+        source = header["ElementDataFile"]
+        if source.upper().startswith("LIST") or "%" in source or not _is_true(header.get("BinaryData", "True")):
+            raise InputError("Its voxels are text, or are spread over several files. Save it as one .mha file.")
+        contents = file.read() if source.upper() == "LOCAL" else (path.parent / source).read_bytes()
+    order = ">" if _is_true(header.get("BinaryDataByteOrderMSB", "")) else "<"
+    dtype, count = np.dtype(order + _META_TYPES[header["ElementType"]]), math.prod(shape)
+    skip = int(header.get("HeaderSize", 0))  # -1 stands for whatever comes before the voxels
+    contents = contents[skip:] if skip >= 0 else contents[-count * dtype.itemsize :]
+    if _is_true(header.get("CompressedData", "")):
+        contents = zlib.decompress(contents, zlib.MAX_WBITS | 32, count * dtype.itemsize)
+    return np.frombuffer(contents, dtype, count).reshape(shape, order="F").astype(np.float32), affine
+
+
+def _volume_shape(spatial: list[int], others: list[int]) -> tuple[int, ...]:
+    shape = (*spatial, *(size for size in others if size != 1))
+    check_volume(shape, np.dtype(np.float32))
+    return shape
+
+
+def _meta_header(file: BinaryIO) -> dict[str, str]:
+    """Leaves `file` where the voxels start."""
+    header = {}
+    for line in file:
+        key, _, value = (part.strip() for part in line.decode(errors="replace").partition("="))
+        header[_META_SYNONYMS.get(key, key)] = value
+        if key == "ElementDataFile":
+            return header
+    raise ValueError("it has no MetaImage header")
+
+
+def _meta_affine(header: dict[str, str], dimensions: int) -> np.ndarray:
+    if "TransformMatrix" not in header:
+        raise InputError(NO_ORIENTATION)
+    directions = np.array(header["TransformMatrix"].split(), float).reshape(dimensions, dimensions)[:3, :3].T
+    # Writers that know no orientation leave the identity. ITK names it RAI, by the sides that the axes start from.
+    letters = header.get("AnatomicalOrientation", "RAI").upper()
+    if dimensions == 3 and np.array_equal(directions, np.eye(3)) and letters not in ("RAI", "LPS"):
+        raise InputError(
+            f"Its AnatomicalOrientation ({letters}) does not confirm its TransformMatrix. {NO_ORIENTATION}"
+        )
+    affine = np.eye(4)
+    spacing = header.get("ElementSpacing") or header["ElementSize"]
+    affine[:3, :3] = directions * np.array(spacing.split()[:3], float)
+    affine[:3, 3] = np.array(header.get("Offset", "0 0 0").split()[:3], float)
+    return RAS_FROM_LPS @ affine
+
+
+def _is_true(text: str) -> bool:
+    return text.startswith(("T", "t", "1"))

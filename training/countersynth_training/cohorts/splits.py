@@ -1,0 +1,28 @@
+"""Who is trained on, and who is held out."""
+
+import hashlib
+from collections.abc import Sequence
+
+from napari_countersynth.cohorts.discovery import Entry
+from napari_countersynth.cohorts.naming import id_tokens
+
+_HELD_OUT_SHARE = 0.1
+
+
+def assign_splits(entries: Sequence[Entry], seed: int) -> dict[str, str]:
+    """Each person's split: the table's, or else about 80:10:10 by a hash, so that it holds when the cohort grows."""
+    stated = {entry.person: entry.values["split"] for entry in entries if "split" in entry.values}
+    if stated:
+        return stated
+    draws = {
+        e.person: int.from_bytes(hashlib.sha256(f"{seed}{id_tokens(e.person)}".encode()).digest()) / 2**256
+        for e in entries
+    }
+    splits = {
+        p: "test" if draw < _HELD_OUT_SHARE else "val" if draw > 1 - _HELD_OUT_SHARE else "train"
+        for p, draw in draws.items()
+    }
+    if len(draws) > 2:  # a small cohort still needs someone in each
+        ranked = sorted(draws, key=draws.__getitem__)
+        splits |= {ranked[0]: "test", ranked[-1]: "val"}
+    return splits
