@@ -1,6 +1,6 @@
 import shutil
 
-import gdcm
+import imagecodecs
 import nrrd
 import numpy as np
 import pydicom
@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
+from pydicom.encaps import encapsulate
 
 import napari_countersynth as cs
 from dicoms import leaks, retag, write_series
@@ -59,22 +60,45 @@ def test_dicom_in_other_encodings(tmp_path, syntax):
     assert_same(cs.load(tmp_path), OBLIQUE)
 
 
-@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless"])
-def test_dicom_as_archives_compress_it(tmp_path, syntax):
-    scan = cs.Scan(np.tile(OBLIQUE.data, (7, 4, 1)), OBLIQUE.affine)
-    for file in write_series(tmp_path, scan):
-        reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
-        reader.SetFileName(str(file))
-        assert reader.Read()
-        change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
-        change.SetInput(reader.GetImage())
-        assert change.Change()
-        writer.SetFileName(str(file))
-        writer.SetFile(reader.GetFile())
-        writer.SetImage(change.GetOutput())
-        assert writer.Write()
-    assert pydicom.dcmread(file).file_meta.TransferSyntaxUID.is_compressed
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (uid.JPEGLosslessSV1, lambda frame: imagecodecs.jpeg8_encode(frame, lossless=True, bitspersample=16)),
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (uid.JPEG2000Lossless, lambda frame: imagecodecs.jpeg2k_encode(frame, codecformat="j2k", reversible=True)),
+    ],
+)
+def test_dicom_as_archives_compress_it(tmp_path, syntax, encode):
+    (file,) = write_series(tmp_path, OBLIQUE, enhanced=True)
+    header = pydicom.dcmread(file)
+    frames = [encode(frame) for frame in header.pixel_array]
+    header.file_meta.TransferSyntaxUID, header.PixelData = syntax, encapsulate(frames)
+    header.save_as(file)
+    assert_same(cs.load(tmp_path), OBLIQUE)
+    header.PixelData = encapsulate([frames[0][:-20], *frames[1:]])
+    header.save_as(file)
+    with pytest.raises(cs.InputError, match="damaged or cut short"):
+        cs.load(tmp_path)
+
+
+def test_signed_values_and_unused_bits_in_files_with_no_preamble(tmp_path):
+    scan = cs.Scan(OBLIQUE.data % 4000 - 2000, OBLIQUE.affine)
+    for index, file in enumerate(write_series(tmp_path, OBLIQUE)):
+        header = pydicom.dcmread(file)
+        header.update({"PixelRepresentation": 1, "BitsStored": 12, "HighBit": 11})
+        header.PixelData = (scan.data[..., index].T.astype("<i2") & 0x0FFF | 0x4000).tobytes()
+        header.preamble, header.file_meta = None, pydicom.dataset.FileMetaDataset()
+        header.save_as(file.with_suffix(".DCM"), implicit_vr=True, little_endian=True)
+        file.unlink()
     assert_same(cs.load(tmp_path), scan)
+
+
+def test_a_series_that_changed_after_it_was_listed_is_refused(tmp_path):
+    files = write_series(tmp_path, OBLIQUE)
+    (series,) = list_series(tmp_path)
+    retag(files[2], PatientName="Anonymous")
+    with pytest.raises(cs.InputError, match="has changed"):
+        cs.load(series)
 
 
 def test_clutter_copies_and_localisers_need_no_choice(tmp_path):

@@ -143,11 +143,12 @@ def test_a_dicom_cohort_finds_each_t1_and_names_nobody(tmp_path):
     write_series(first / "SE0001", other, SeriesNumber=2, SeriesDescription="t2_tse")
     write_series(first / "SE0002", SCAN, SeriesNumber=3, SeriesDescription="Sag 3D BRAVO")
     write_series(first / "SE0003", other, SeriesNumber=4, SeriesDescription="Sag 3D BRAVO +C")
-    for number in (5, 6):
+    for number in (3, 6):
         write_series(second, other, SeriesNumber=number, PatientID="2", PatientAge="070Y", PatientSex="F")
     worklist = Worklist(root)
     one, two = worklist
     assert (one.load().data == SCAN.data).all()
+    assert one.load().name == "DICOM series 3"
     assert (one.demographics.values, two.demographics.values) == ({"age": 33, "sex": "M"}, {"age": 70, "sex": "F"})
     with pytest.raises(SeveralSeries):
         two.load()

@@ -1,4 +1,4 @@
-"""What both command lines share: a refusal is one line and a non-zero exit, with no traceback."""
+"""What both command lines share. A refusal is one line and a non-zero exit, with no traceback."""
 
 import argparse
 import sys
@@ -24,3 +24,17 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def sex_codes(text: str) -> dict[str, str]:
+    pairs = [pair.replace(" ", "").partition("=") for pair in text.split(",")]
+    if not all(code and sex.upper() in ("F", "M", "FEMALE", "MALE") for code, _, sex in pairs):
+        raise argparse.ArgumentTypeError(f"'{text}' must look like 1=M,2=F")
+    return {code: sex for code, _, sex in pairs}
+
+
+def list_left_out(problems: Sequence[tuple[str, str]], heading: str = "Left out or incomplete") -> None:
+    if problems:
+        print(
+            f"{heading} ({len(problems)}):", *(f"  {name}: {why}" for name, why in problems), sep="\n", file=sys.stderr
+        )

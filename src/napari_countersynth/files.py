@@ -24,6 +24,13 @@ def stem(path: Path) -> str:
     return re.sub(r"\.\w+(\.gz)?$", "", path.name, flags=re.IGNORECASE)
 
 
+def checked_suffix(path: PathLike, suffixes: Sequence[str]) -> Path:
+    path = Path(path).expanduser()
+    if not path.name.lower().endswith(tuple(suffixes)):
+        raise InputError(f"The name must end in {' or '.join(suffixes)}, and '{path.name}' does not.")
+    return path
+
+
 def files_under(folder: Path) -> Iterator[Path]:
     """In order of name, through links, and without hidden files or BIDS's derivatives and source data."""
     seen = set()

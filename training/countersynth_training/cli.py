@@ -2,11 +2,10 @@
 
 import argparse
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_countersynth.commands import run_command
+from napari_countersynth.commands import list_left_out, run_command, sex_codes
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     prepare.add_argument(
         "--regions", type=Path, help="folder of region maps (default: a BIDS derivative, or a model's)"
     )
-    prepare.add_argument("--sex-codes", type=_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
+    prepare.add_argument("--sex-codes", type=sex_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
     prepare.add_argument("--seed", type=_count, default=0, help="draws the split, where the table has none")
     prepare.add_argument("--jobs", type=_count, default=0, help="processes (default: one for each core)")
     prepare.set_defaults(run=_prepare)
@@ -77,23 +76,6 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _codes(text: str) -> dict[str, str]:
-    pairs = [pair.replace(" ", "").partition("=") for pair in text.split(",")]
-    if not all(code and sex.upper() in ("F", "M", "FEMALE", "MALE") for code, _, sex in pairs):
-        raise argparse.ArgumentTypeError(f"'{text}' must look like 1=M,2=F")
-    return {code: sex for code, _, sex in pairs}
-
-
-def _list_left_out(problems: Sequence[tuple[str, str]]) -> None:
-    if problems:
-        print(
-            f"Left out or incomplete ({len(problems)}):",
-            *(f"  {name}: {why}" for name, why in problems),
-            sep="\n",
-            file=sys.stderr,
-        )
-
-
 def _prepare(options: argparse.Namespace) -> None:
     from countersynth_training.cohorts.prepare import prepare
 
@@ -107,7 +89,7 @@ def _prepare(options: argparse.Namespace) -> None:
         jobs=options.jobs or -1,
         overwrite=options.overwrite,
     )
-    _list_left_out(cohort.index.problems)
+    list_left_out(cohort.index.problems)
     sizes = ", ".join(f"{len(cohort.split(name))} {name}" for name in ("train", "val", "test"))
     print(f"Regions: {cohort.index.region_source}.")
     print(f"Prepared {sizes}. Look over {options.out / 'alignments-001.png'} before training.")
@@ -120,7 +102,7 @@ def _train(options: argparse.Namespace) -> None:
 
     cohort = Cohort(options.cohort)
     recipe = read_recipe(options.recipe, options.set).fitted_to(cohort, options.condition)
-    _list_left_out(cohort.unusable(recipe.conditions))
+    list_left_out(cohort.unusable(recipe.conditions))
     # Cards are passed around, so the command names no folder of the user's.
     words = [
         "countersynth-train",

@@ -1,5 +1,6 @@
 """The scans to work through: all that a folder or a table holds, in any format, with or without ages."""
 
+import contextlib
 import hashlib
 import os
 from collections import Counter, defaultdict
@@ -11,10 +12,10 @@ from pathlib import Path
 from napari_countersynth.cohorts.demographics import Demographics, read_demographics
 from napari_countersynth.cohorts.discovery import Entry, bids_sex_levels, match_scans, only_table, tables_in
 from napari_countersynth.cohorts.naming import describes, may_be, scans_among
-from napari_countersynth.cohorts.table import NoHeader, Row, read_table, split_name
+from napari_countersynth.cohorts.table import NoHeader, Row, number, read_table, split_name
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike, files_under, stem
-from napari_countersynth.imaging.dicom_series import Series, choose_series, list_series, sort_into_series
+from napari_countersynth.imaging.dicom_series import Series, choose_series, list_series, numbered, sort_into_series
 from napari_countersynth.imaging.reading import SUFFIXES, is_dicom, load
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.progress import Progress, silent
@@ -43,6 +44,13 @@ class Case:
             return load(self.path)
         wanted = self.columns.get("series") if series is None else series
         return load(choose_series(self._likely_series() if wanted is None else self._series, wanted))
+
+    def value(self, column: str) -> str | None:
+        """The table's entry, with any decimal comma as a point."""
+        text = self.columns.get(column)
+        with contextlib.suppress(ValueError):
+            return str(number(text)) if text and "," in text else text
+        return text
 
     @cached_property
     def demographics(self) -> Demographics:
@@ -116,6 +124,8 @@ def find_cases(
     if split:
         wanted = split_name(split) or split
         entries = [entry for entry in entries if entry.values.get("split") == wanted]
+        splits = {row.values.get("id"): split_name(row.values.get("split", "")) for row in rows}
+        problems = [(name, why) for name, why in problems if splits.get(name) in (wanted, None)]
     if not entries:
         listed = "".join(f"\n  {name}: {why}" for name, why in problems[:10])
         raise InputError(f"{source} holds no {contrast} scan{f' in the split {split}' if split else ''}.{listed}")
@@ -163,7 +173,7 @@ def _studies(folder: Path, files: Sequence[Path], progress: Progress) -> dict[Pa
     for each in studies.values():
         first = each[0].files[0]
         own = [home for home in first.parents if tenants[home] == 1 and folder in home.parents]
-        places[own[-1] if own else first] = each
+        places[own[-1] if own else first] = numbered(each)
     return dict(sorted(places.items()))
 
 

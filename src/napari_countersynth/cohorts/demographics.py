@@ -64,7 +64,8 @@ def read_demographics(scan: Scan | PathLike) -> Demographics:
 def _from_dicom(path: Path) -> Iterator[tuple[str, object, str]]:
     if not is_dicom(path):
         return
-    from napari_countersynth.imaging.dicom_series import DAMAGE, list_series, opened
+    from napari_countersynth.imaging.dicom_headers import DAMAGE, opened
+    from napari_countersynth.imaging.dicom_series import list_series
 
     if path.is_dir() or path.name.upper() == "DICOMDIR":
         studies = {series.study: series for series in list_series(path)}

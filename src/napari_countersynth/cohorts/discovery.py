@@ -12,6 +12,8 @@ from napari_countersynth.errors import InputError
 from napari_countersynth.files import files_under
 from napari_countersynth.models.conditions import AGE, SEX
 
+NO_ROW = "has no row in the table"
+
 
 @dataclass
 class Entry:
@@ -60,7 +62,7 @@ def match_scans(
             scans[claims.pop()].append(path)
         else:
             ids = " or ".join(sorted(people[claim][0].values["id"] for claim in claims))
-            why = f"could belong to {ids}; say whose it is in a file column" if claims else "has no row in the table"
+            why = f"could belong to {ids}; say whose it is in a file column" if claims else NO_ROW
             listing.problems.append((relative.as_posix(), why))
     for person, its_rows in people.items():
         try:

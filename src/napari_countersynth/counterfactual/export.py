@@ -18,6 +18,7 @@ _MAP_OF_FILE = {
     "jacobian.nii.gz": "jacobian",
     "displacement.nii.gz": "displacement",
 }
+NOTICE = "Synthetic images for research. Not a medical device, and no forecast for this person."
 PROVENANCE_FILE = "provenance.json"
 FILES = (*_MAP_OF_FILE, PROVENANCE_FILE)
 
@@ -42,7 +43,7 @@ def provenance(result: "Counterfactual") -> dict[str, Any]:
     scan, card = subject.scan, subject.model.card
     return {
         "synthetic": True,
-        "notice": "Synthetic images for research. Not a medical device, and no forecast for this person.",
+        "notice": NOTICE,
         "version": version("napari-countersynth"),
         "model": {"name": card.name, "sha256": card.weights_sha256},
         "input": {
@@ -51,6 +52,7 @@ def provenance(result: "Counterfactual") -> dict[str, Any]:
             "synthetic": scan.synthetic,
         },
         "settings": {"subject": subject.own, "target": result.target, "extrapolated": result.extrapolated},
+        "subject_sources": subject.own_sources,
         "alignment": {
             "match": subject.aligned.match,
             "world_from_template": subject.aligned.world_from_template.tolist(),

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.imaging.dicom_series import DAMAGE, Series, Slice, opened
+from napari_countersynth.imaging.dicom_headers import DAMAGE
+from napari_countersynth.imaging.dicom_pixels import Pixels
+from napari_countersynth.imaging.dicom_series import Series, Slice
 from napari_countersynth.imaging.orientation import RAS_FROM_LPS
 from napari_countersynth.imaging.scan import Scan, check_volume
 
@@ -62,22 +63,21 @@ def _voxels(series: Series, slices: Sequence[Slice]) -> np.ndarray:
     """(slices, rows, columns), on the scale that the header's slope and intercept give."""
     columns, rows = series.shape
     voxels = np.empty((len(slices), rows, columns), np.float32)
-    places: dict[Path, list[int]] = defaultdict(list)
+    places: dict[Pixels, list[int]] = defaultdict(list)
     for index, each in enumerate(slices):
-        places[each.file].append(index)
-    for file, indices in places.items():
+        places[each.pixels].append(index)
+    for pixels, indices in places.items():
+        if pixels.shading != "MONOCHROME2":
+            raise InputError(f"Series {series.number} is in colour or inverted. Give a magnitude image.")
         try:
-            with opened(file) as header:
-                shading = header.PhotometricInterpretation
-                frames = header.pixel_array.reshape(-1, rows, columns)
+            count = 1 + max(slices[index].frame for index in indices)
+            frames = pixels.read(count * rows * columns).reshape(count, rows, columns)
         except DAMAGE as error:
-            cause = " ".join(str(error).split())
+            cause = getattr(error, "strerror", None) or " ".join(str(error).split())  # without the file's name
             raise InputError(
                 f"Slice {indices[0] + 1} of series {series.number} cannot be read. "
                 f"Its file may be damaged or cut short ({cause})."
             ) from error
-        if shading != "MONOCHROME2":
-            raise InputError(f"Series {series.number} is in colour or inverted ({shading}). Give a magnitude image.")
         for index in indices:
             each = slices[index]
             voxels[index] = frames[each.frame]

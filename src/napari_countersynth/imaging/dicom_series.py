@@ -2,52 +2,29 @@
 
 import hashlib
 import itertools
-import os
-import struct
-import warnings
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pydicom
-from pydicom.errors import BytesLengthException, InvalidDicomError
-from pydicom.misc import is_dicom
-from pydicom.uid import ImplicitVRLittleEndian
 
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike, files_under
+from napari_countersynth.imaging.dicom_headers import DAMAGE, is_dicom_file, items_of, opened, value_of
+from napari_countersynth.imaging.dicom_pixels import Pixels
 from napari_countersynth.progress import Progress, silent
 
 MAX_FILES = 200_000
-DAMAGE = (
-    InvalidDicomError,
-    BytesLengthException,
-    OSError,
-    EOFError,
-    struct.error,
-    zlib.error,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-    RuntimeError,
-)
-"""What pydicom raises for a broken file."""
-
-_SUFFIXES = (".dcm", ".dicom", ".ima")
 _MAX_LOCALISER_SLICES = 7
-_FILES_TO_PEEK_AT = 2000
 
 
 @dataclass(frozen=True)
 class Slice:
     """One image: a whole file, or a frame of an enhanced one. Lengths are in LPS millimetres."""
 
-    file: Path
+    pixels: Pixels
     frame: int
     position: tuple[float, ...]
     slope: float
@@ -77,7 +54,7 @@ class Series:
 
     @property
     def files(self) -> list[Path]:
-        return sorted({each.file for each in self.slices})
+        return sorted({each.pixels.file for each in self.slices})
 
     @property
     def is_volume(self) -> bool:
@@ -97,17 +74,6 @@ class SeveralSeries(InputError):
         self.series = list(series)
 
 
-def is_dicom_file(path: Path) -> bool:
-    """By its suffix, or by the mark inside it, since scanners and archives often give none."""
-    return path.suffix.lower() in _SUFFIXES or (os.access(path, os.R_OK) and path.is_file() and is_dicom(path))
-
-
-def holds_dicom(path: Path) -> bool:
-    """Quick enough to ask of anything that is dropped on the viewer."""
-    files = itertools.islice(files_under(path), _FILES_TO_PEEK_AT) if path.is_dir() else [path]
-    return any(map(is_dicom_file, files))
-
-
 def list_series(path: PathLike, *, progress: Progress = silent) -> list[Series]:
     """The series in a DICOM folder and its subfolders, without localisers unless there is nothing else."""
     path = Path(path).expanduser().resolve()
@@ -115,8 +81,9 @@ def list_series(path: PathLike, *, progress: Progress = silent) -> list[Series]:
         raise InputError(f"{path} does not exist.")
     series = sort_into_series(files_under(path) if path.is_dir() else _files_around(path), progress)
     if path.is_file() and path.name.upper() != "DICOMDIR":
-        series = [each for each in series if each.key in series_keys(path)]
-    return [each for each in series if each.is_volume] or series
+        keys = series_keys(path)
+        series = [each for each in series if each.key in keys]
+    return numbered([each for each in series if each.is_volume] or series)
 
 
 def choose_series(series: Sequence[Series], wanted: int | str | None) -> Series:
@@ -156,27 +123,22 @@ def sort_into_series(files: Iterable[Path], progress: Progress = silent) -> list
                     if kind not in fields:
                         fields[kind] = _series_fields(header, frame, kind)
                     # A second copy of a file is the same slice.
-                    slices[kind].setdefault((header.get("SOPInstanceUID"), image.frame, image.position), image)
+                    slices[kind].setdefault((value_of(header, "SOPInstanceUID"), image.frame, image.position), image)
         except DAMAGE:
             continue
+    return [Series(slices=[*slices[kind].values()], **fields[kind]) for kind in sorted(fields)]
+
+
+def numbered(series: Iterable[Series]) -> list[Series]:
+    """In the scanner's order, and with a number of its own each."""
     by_number = defaultdict(list)
-    for kind in sorted(fields):
-        by_number[fields[kind].pop("number")].append(kind)
+    for each in series:
+        by_number[int(each.number)].append(each)
     return [
-        Series(f"{number}.{part}" if len(kinds) > 1 else str(number), slices=[*slices[kind].values()], **fields[kind])
-        for number, kinds in sorted(by_number.items())
-        for part, kind in enumerate(sorted(kinds, key=lambda kind: -len(slices[kind])), start=1)
+        replace(each, number=f"{number}.{part}") if len(sharing) > 1 else each
+        for number, sharing in sorted(by_number.items())
+        for part, each in enumerate(sharing, start=1)
     ]
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[pydicom.FileDataset]:
-    """A file's header. Its pixels are read when they are asked for."""
-    # pydicom's warnings quote the values that it finds fault with, and those may be names or dates.
-    with warnings.catch_warnings(action="ignore"):
-        header = pydicom.dcmread(path, defer_size=4096, force=True)
-        header.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)  # the standard's default
-        yield header
 
 
 class _Frame:
@@ -186,8 +148,10 @@ class _Frame:
         self._header, self._groups = header, groups
 
     def get(self, macro: str, keyword: str, default: Any = None) -> Any:
-        places = [item for group in self._groups for item in group.get(macro) or ()] + [self._header]
-        return next((value for place in places if (value := place.get(keyword)) not in (None, "")), default)
+        for place in [*(item for group in self._groups for item in items_of(group, macro)), self._header]:
+            if (value := value_of(place, keyword)) is not None:
+                return value
+        return default
 
     def numbers(self, macro: str, keyword: str) -> tuple[float, ...]:
         return tuple(map(float, self.get(macro, keyword, ())))
@@ -199,10 +163,13 @@ def _files_around(file: Path) -> Iterable[Path]:
 
 def _frames(header: pydicom.Dataset, path: Path) -> Iterator[tuple[tuple, _Frame, Slice]]:
     """Each placed slice, with what it shares with the rest of its series."""
-    shared, own = header.get("SharedFunctionalGroupsSequence") or (), header.get("PerFrameFunctionalGroupsSequence")
-    if int(header.get("NumberOfFrames") or 1) != len(own or [None]):
+    shared, own = (items_of(header, f"{whose}FunctionalGroupsSequence") for whose in ("Shared", "PerFrame"))
+    if (value_of(header, "NumberOfFrames") or 1) != (len(own) or 1):
         return
-    instance = None if own else header.get("InstanceNumber")
+    pixels, instance = Pixels.of(header, path), None if own else value_of(header, "InstanceNumber")
+    uid, echo_ms, image_type, *shape = (
+        value_of(header, keyword) for keyword in ("SeriesInstanceUID", "EchoTime", "ImageType", "Columns", "Rows")
+    )
     for index, frame in enumerate([_Frame(header, [each, *shared]) for each in own] if own else [_Frame(header, [])]):
         position = frame.numbers("PlanePositionSequence", "ImagePositionPatient")
         directions = frame.numbers("PlaneOrientationSequence", "ImageOrientationPatient")
@@ -210,22 +177,22 @@ def _frames(header: pydicom.Dataset, path: Path) -> Iterator[tuple[tuple, _Frame
         if (len(position), len(directions), len(pixel_mm)) != (3, 6, 2):
             continue
         kind = (
-            str(header.get("SeriesInstanceUID")),
-            float(frame.get("MREchoSequence", "EffectiveEchoTime") or header.get("EchoTime") or 0),
-            str(frame.get("MRImageFrameTypeSequence", "FrameType") or header.get("ImageType")),
-            (int(header.Columns), int(header.Rows)),
+            str(uid),
+            float(frame.get("MREchoSequence", "EffectiveEchoTime") or echo_ms or 0),
+            str(frame.get("MRImageFrameTypeSequence", "FrameType") or image_type),
+            tuple(map(int, shape)),
             # Coarsely, since the last digits differ from slice to slice. The odd offset keeps 0.5 off a boundary.
             tuple(round(20 * cosine + 0.037) for cosine in directions),
         )
         slope = float(frame.get("PixelValueTransformationSequence", "RescaleSlope", 1))
         intercept = float(frame.get("PixelValueTransformationSequence", "RescaleIntercept", 0))
-        yield kind, frame, Slice(path, index, position, slope, intercept, instance)
+        yield kind, frame, Slice(pixels, index, position, slope, intercept, instance)
 
 
 def _series_fields(header: pydicom.Dataset, frame: _Frame, kind: tuple) -> dict[str, Any]:
     _, _, image_type, shape, _ = kind
     return {
-        "number": int(header.get("SeriesNumber") or 0),
+        "number": str(int(header.get("SeriesNumber") or 0)),
         "description": " ".join(str(header.get("SeriesDescription") or header.get("ProtocolName") or "").split()),
         "shape": shape,
         "derived": "DERIVED" in image_type,

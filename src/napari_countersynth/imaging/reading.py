@@ -77,7 +77,7 @@ def is_dicom(path: Path) -> bool:
     # Some scanners name their DICOM files .img.
     if path.is_file() and path.name.lower().endswith(SUFFIXES) and path.suffix.lower() != ".img":
         return False
-    from napari_countersynth.imaging.dicom_series import holds_dicom  # other formats need not wait for pydicom
+    from napari_countersynth.imaging.dicom_headers import holds_dicom  # other formats need not wait for pydicom
 
     return holds_dicom(path)
 

@@ -1,7 +1,7 @@
 """A cohort to go through, case by case, and the verdicts so far."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -14,7 +14,7 @@ from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike, staged_file, write_csv
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.bundle import ModelSource, load_model, read_card
-from napari_countersynth.models.conditions import Setting, Value
+from napari_countersynth.models.conditions import Condition, Setting, Value, own_setting
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.worklist_store import Decision, Verdict, append_verdict, default_store, read_verdicts
 
@@ -166,14 +166,19 @@ def prepare_case(
     """Read and align a case, on any thread. `own` values replace those from its table and its header."""
     model = load_model(model)
     given = {name: value for name, value in own.items() if value is not None}
-    listed = {c.name: case.columns[c.name] for c in model.card.conditions if c.name in case.columns}
-    known = case.demographics
-    values = listed | known.values | given
-    if known.problems and (missing := [c.name for c in model.card.conditions if c.name not in values]):
-        raise InputError(f"The {' and '.join(missing)} is not known. {' '.join(known.problems)}")
+    values = own_of_case(case, model.card.conditions, given)
     subject = Subject(scan or case.load(), model=model, device=device, progress=progress, **values)
-    subject.own_sources = {name: source for name, source in known.sources.items() if name not in given}
+    subject.own_sources = {name: source for name, source in case.demographics.sources.items() if name not in given}
     return subject
+
+
+def own_of_case(case: Case, conditions: Sequence[Condition], given: Setting | None = None) -> Setting:
+    known = case.demographics
+    values = {condition.name: case.value(condition.name) for condition in conditions} | known.values | (given or {})
+    if missing := [condition.name for condition in conditions if values[condition.name] is None]:
+        where = "the table or the scan's header"
+        raise InputError(" ".join([f"No {' or '.join(missing)} is found in {where}.", *known.problems]))
+    return own_setting(conditions, values)
 
 
 def _cells(verdict: Verdict, names: list[str]) -> list:

@@ -17,7 +17,9 @@ def can_ask() -> bool:
 
 def ask_for_series(series: Sequence[Series], parent: QWidget | None = None) -> Series | None:
     """None if the user cancels. A series that is described as a T1 is chosen to begin with."""
-    labels = [str(each) for each in series]
+    # Two people's series may be described alike, and only their files tell them apart.
+    mixed = len({each.study for each in series}) > 1
+    labels = [f"{each}   {each.files[0]}" if mixed else str(each) for each in series]
     likely = next((i for i, each in enumerate(series) if describes(each.description, "T1") and not each.derived), 0)
     dialog = QInputDialog(parent or QApplication.activeWindow())
     dialog.setWindowTitle("Choose a DICOM series")

@@ -1,0 +1,84 @@
+"""The subcommands and their options."""
+
+import argparse
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from napari_countersynth.commands import sex_codes
+
+_SCAN = "a T1 as NIfTI, MGZ, NRRD, MetaImage or a DICOM folder"
+_COHORT = "or a cohort's folder or table"
+
+
+def parser() -> argparse.ArgumentParser:
+    main = argparse.ArgumentParser(
+        "countersynth",
+        description="See a brain MRI at another age or sex. Research software, not a medical device.",
+    )
+    commands = main.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, purpose: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        added.set_defaults(run=_runner(module, f"run_{name}"))
+        return added
+
+    view = command("view", "view", "explore a scan in napari")
+    view.add_argument("scan", nargs="?", type=Path, help=f"{_SCAN} (default: the sample brain)")
+
+    generate = command("generate", "counterfactuals", "write a counterfactual and its maps")
+    generate.add_argument("scan", type=Path, help=f"{_SCAN}, {_COHORT}")
+    generate.add_argument("--out", type=Path, required=True, help="the folder to write")
+
+    report = command("report", "counterfactuals", "write a counterfactual's pictures and numbers as one HTML page")
+    report.add_argument("scan", type=Path, help=f"{_SCAN}, {_COHORT}")
+    report.add_argument("--out", type=Path, required=True, help="the page to write, or a cohort's folder of them")
+    report.add_argument("--labels", type=Path, help="a label map to measure (default: the shipped model's regions)")
+    report.add_argument("--title", default="", help="what to call the scan on the page (default: nothing)")
+
+    sweep = command("sweep", "counterfactuals", "write a brain through the ages, as a movie or a strip")
+    sweep.add_argument("scan", type=Path, help=_SCAN)
+    sweep.add_argument("--out", type=Path, required=True, help="a movie (.mp4, .gif) or a strip (.png, .pdf)")
+    sweep.add_argument("--ages", nargs="+", metavar="AGE", help="default: each year, or in a strip every fifth")
+
+    listing = command("list", "cohorts", "list a DICOM folder's series, or a cohort's scans with their ages")
+    listing.add_argument("scan", type=Path, metavar="folder", help=f"a DICOM folder, {_COHORT}")
+    listing.add_argument("--contrast", type=str.upper, default="T1", help="which scans of a cohort (default: T1)")
+
+    for each in (view, generate, report, sweep):
+        each.add_argument("--age", help="the person's age at the scan, from 18 to 90 (default: from DICOM or BIDS)")
+        each.add_argument("--sex", metavar="F|M", help="the person's sex (default: from DICOM or BIDS)")
+        each.add_argument("--own", **_pairs("the person's value of a model's other condition"))
+    for each in (generate, report):
+        each.add_argument("--to-age", help="the age to show (default: unchanged)")
+    for each in (generate, report, sweep):
+        each.add_argument("--to-sex", metavar="F|M", help="the sex to show (default: unchanged)")
+        each.add_argument("--to", **_pairs("the value to show of a model's other condition"))
+    for each in (report, sweep):
+        each.add_argument("--face", action="store_true", help="show the whole head, which may identify the person")
+        each.add_argument("--convention", choices=("radiological", "neurological"), default="radiological")
+        each.add_argument("--window", nargs=2, type=float, metavar=("LOW", "HIGH"), help="black and white intensities")
+    for each in (view, generate, report, sweep):
+        each.add_argument("--series", help="the number or description of a DICOM folder's series")
+        each.add_argument("--model", type=Path, help="a model bundle (default: the shipped one)")
+        each.add_argument("--device", help="cuda, cuda:N, mps or cpu (default: the first that is available)")
+        purpose = "let Export replace earlier results without asking" if each is view else "replace earlier results"
+        each.add_argument("--overwrite", action="store_true", help=purpose)
+    for each in (generate, report, listing):
+        group = each.add_argument_group("cohorts")
+        group.add_argument("--table", type=Path, help="the table of people (default: the one in the folder)")
+        group.add_argument("--split", help="only those with this in the table's split column")
+        group.add_argument("--sex-codes", type=sex_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
+    return main
+
+
+def _runner(module: str, function: str) -> Callable[[argparse.Namespace], None]:
+    return lambda options: getattr(import_module(f"{__package__}.{module}"), function)(options)
+
+
+def _pairs(purpose: str) -> dict:
+    def pair(text: str) -> tuple[str, str]:
+        name, value = text.split("=", 1)
+        return name, value
+
+    return {"type": pair, "action": "append", "default": [], "metavar": "NAME=VALUE", "help": purpose}

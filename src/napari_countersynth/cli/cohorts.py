@@ -1,0 +1,83 @@
+"""`countersynth list`, and what the subcommands share when they are given a cohort."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from napari_countersynth.cohorts.cases import Cohort, find_cases
+from napari_countersynth.cohorts.discovery import NO_ROW
+from napari_countersynth.cohorts.table import TABLE_SUFFIXES
+from napari_countersynth.commands import list_left_out
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.dicom_series import list_series
+from napari_countersynth.imaging.reading import SUFFIXES
+from napari_countersynth.models.conditions import describe
+from napari_countersynth.progress import Progress
+
+if TYPE_CHECKING:
+    from napari_countersynth.review.batch import Outcome
+
+_ONE_SCANS_OPTIONS = ("age", "sex", "own", "labels", "title")
+
+
+def run_list(options: Namespace) -> None:
+    cohort = cohort_of(options, options.contrast)
+    if cohort is None:
+        if not (series := list_series(options.scan)):
+            raise InputError(f"{options.scan} is neither DICOM nor a cohort.")
+        print(*series, sep="\n")
+        return
+    for case in cohort.cases:
+        try:
+            known = f"{describe(case.demographics.values) or 'no age or sex'}\t{case.demographics}"
+        except InputError as error:
+            known = f"\t{error}"
+        print(case.name, case.path, known, sep="\t")
+    list_left_out(cohort.problems, "Left out")
+
+
+def cohort_of(options: Namespace, contrast: str = "T1") -> Cohort | None:
+    """None for one scan: a file, or a folder with no table and just one DICOM study."""
+    is_listed = options.table or options.split or options.scan.suffix.lower() in TABLE_SUFFIXES
+    if getattr(options, "series", None) is not None:
+        if is_listed:
+            raise InputError("--series is for one scan. For a cohort, give a series column in its table.")
+        return None
+    if not is_listed and not options.scan.is_dir():
+        return None
+    cohort = find_cases(
+        options.scan, table=options.table, split=options.split, sex_codes=options.sex_codes, contrast=contrast
+    )
+    return None if not cohort.table and len(cohort.cases) == 1 and cohort.cases[0].study else cohort
+
+
+def run_cohort(cohort: Cohort, options: Namespace, job: Callable[[Progress], "Outcome"]) -> None:
+    """Show a bar, and then say what was left undone. If anything was, that is an error."""
+    for name in _ONE_SCANS_OPTIONS:
+        if getattr(options, name, None):
+            raise InputError(f"--{name} is for one scan, and {options.scan} is a cohort.")
+    if options.out.name.lower().endswith((*SUFFIXES, ".html", ".htm")):
+        raise InputError(f"{options.scan} is a cohort, so --out must be a folder, not '{options.out.name}'.")
+    list_left_out(cohort.problems, "Left out")
+    with progress_bar(len(cohort.cases), "scan") as progress:
+        outcome = job(progress)
+    list_left_out(list(outcome.failed.items()), "Failed")
+    kept = f", and kept {len(outcome.kept)} from an earlier run" if outcome.kept else ""
+    print(f"Wrote {len(outcome.written)} synthetic results to {options.out}{kept}.")
+    # A scan that the table does not list was not asked for.
+    if undone := len(outcome.failed) + sum(why != NO_ROW for _, why in cohort.problems):
+        raise InputError(f"{undone} could not be done, as listed above. Mend them, and run this again to resume.")
+
+
+@contextmanager
+def progress_bar(total: int, unit: str) -> Iterator[Progress]:
+    with tqdm(total=total, unit=unit) as bar:
+
+        def progress(fraction: float, step: str) -> None:
+            bar.update(round(fraction * total) - bar.n)
+            bar.set_postfix_str(step)
+
+        yield progress

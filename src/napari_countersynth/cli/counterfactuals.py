@@ -1,0 +1,80 @@
+"""`countersynth generate`, `report` and `sweep`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_countersynth.cli.cohorts import cohort_of, run_cohort
+from napari_countersynth.counterfactual.export import FILES
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.counterfactual.subject import Subject
+from napari_countersynth.files import check_writable, checked_suffix
+from napari_countersynth.imaging.reading import load
+from napari_countersynth.models.bundle import load_model
+from napari_countersynth.models.conditions import Setting, checked_values, describe
+from napari_countersynth.review.cohort_jobs import generate_cohort, report_cohort
+from napari_countersynth.review.regions import Regions
+from napari_countersynth.review.report import REPORT_SUFFIXES, write_report
+from napari_countersynth.review.sweep import MOVIE_SUFFIXES, STRIP_SUFFIXES, write_movie, write_strip
+
+
+def run_generate(options: Namespace) -> None:
+    if cohort := cohort_of(options):
+        run_cohort(cohort, options, lambda bar: generate_cohort(cohort, options.out, progress=bar, **_shared(options)))
+        return
+    result = _subject(options, options.out, FILES).counterfactual(**_target(options))
+    result.save(options.out, overwrite=options.overwrite)
+    _announce(result, "counterfactual", options.out)
+
+
+def run_report(options: Namespace) -> None:
+    if cohort := cohort_of(options):
+        settings = _shared(options) | _look(options)
+        run_cohort(cohort, options, lambda bar: report_cohort(cohort, options.out, progress=bar, **settings))
+        return
+    out = checked_suffix(options.out, REPORT_SUFFIXES)
+    regions = Regions.load(options.labels) if options.labels else None
+    result = _subject(options, out.parent, [out.name]).counterfactual(**_target(options))
+    write_report(result, out, regions=regions, title=options.title, overwrite=options.overwrite, **_look(options))
+    _announce(result, "counterfactual's report", out)
+
+
+def run_sweep(options: Namespace) -> None:
+    out = checked_suffix(options.out, MOVIE_SUFFIXES + STRIP_SUFFIXES)
+    subject = _subject(options, out.parent, [out.name])
+    write = write_movie if out.suffix.lower() in MOVIE_SUFFIXES else write_strip
+    write(subject, out, ages=options.ages, overwrite=options.overwrite, **_look(options), **_target(options))
+    print(f"Wrote the synthetic age sweep (from {describe(subject.own)}) to {out}")
+
+
+def _subject(options: Namespace, folder: Path, names: Sequence[str]) -> Subject:
+    """Bad values, and outputs that would replace something, are refused before the slow work."""
+    model = load_model(options.model)
+    own = checked_values(model.card.conditions, {"age": options.age, "sex": options.sex, **dict(options.own)})
+    checked_values(model.card.conditions, _target(options))
+    check_writable(folder, names, overwrite=options.overwrite, inputs=[options.scan])
+    subject = Subject(load(options.scan, series=options.series), model=model, device=options.device, **own)
+    for name, source in subject.own_sources.items():
+        print(f"Took {describe({name: subject.own[name]})} from {source}.", file=sys.stderr)
+    return subject
+
+
+def _target(options: Namespace) -> Setting:
+    values = {"age": getattr(options, "to_age", None), "sex": options.to_sex, **dict(options.to)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _shared(options: Namespace) -> dict[str, Any]:
+    return _target(options) | {"model": options.model, "device": options.device, "overwrite": options.overwrite}
+
+
+def _look(options: Namespace) -> dict[str, Any]:
+    return {"face": options.face, "convention": options.convention, "window": options.window}
+
+
+def _announce(result: Counterfactual, what: str, out: Path) -> None:
+    if result.extrapolated:
+        print(f"Note: the {' and '.join(result.extrapolated)} goes beyond the model's training data.", file=sys.stderr)
+    print(f"Wrote the synthetic {what} ({result.description}) to {out}")

@@ -1,0 +1,180 @@
+import base64
+import csv
+import io
+import json
+import re
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from PIL import Image, ImageColor, ImageSequence
+
+import napari_countersynth as cs
+from dicoms import leaks, write_series
+from napari_countersynth.cli import main
+from napari_countersynth.errors import Cancelled
+from napari_countersynth.review import cohort_jobs, pictures
+from napari_countersynth.review.cohort_jobs import generate_cohort
+from napari_countersynth.review.pictures import MARK_COLOUR, PLANES, Pictures
+from napari_countersynth.review.regions import regional_volumes
+from napari_countersynth.review.report import write_report
+from napari_countersynth.review.sweep import write_movie, write_strip
+from scans import stored_as, world_points
+
+
+def painted(subject, head, where, codes="RAS"):
+    """The subject with a scan that is white only `where`, a function of world x, y and z."""
+    scan = stored_as(cs.Scan(where(*np.moveaxis(world_points(head), -1, 0)) * 255.0, head.affine), codes)
+    return cs.Subject(scan, 28, "M", device="cpu", aligned=subject.aligned)
+
+
+def is_marked(picture):
+    """Whether it has text in the colour that only the mark has, in its top left corner."""
+    corner = np.asarray(picture.convert("RGB"), int)[:40, :100]
+    return (np.abs(corner - ImageColor.getrgb(MARK_COLOUR)).max(-1) < 60).sum() > 15
+
+
+@pytest.fixture
+def texts(monkeypatch):
+    written, draw_text = [], pictures.ImageDraw.ImageDraw.text
+
+    def spy(draw, place, text, *others, **options):
+        written.append((text, place))
+        draw_text(draw, place, text, *others, **options)
+
+    monkeypatch.setattr(pictures.ImageDraw.ImageDraw, "text", spy)
+    return written
+
+
+@pytest.mark.parametrize(("codes", "convention"), [("PIL", "radiological"), ("RAS", "neurological")])
+def test_the_left_side_is_where_its_letter_is(subject, head, texts, codes, convention):
+    left = painted(subject, head, lambda x, y, z: x < -20, codes)
+    drawn = Pictures(left, 200, window=(0, 255), convention=convention)
+    for plane in ("axial", "coronal"):
+        picture = np.asarray(drawn.counterfactual(plane, left.counterfactual(60)))[60:140, 20:180, 2]
+        on_the_right = convention == "radiological"
+        assert (picture[:, 80:].any(), picture[:, :80].any()) == (on_the_right, not on_the_right)
+        assert (dict(texts)["L"][0] > 100) == on_the_right
+
+
+def test_the_face_is_left_out_unless_asked_for(subject, head):
+    face = painted(subject, head, lambda x, y, z: (y > 70) & (z < -35) | (np.abs(x) > 75) & (z < -45))
+    blank = painted(subject, head, lambda x, y, z: x > 999)
+    for plane in ("sagittal", "coronal"):
+        for shown in (False, True):
+            with_face, without = (Pictures(each, 200, face=shown, window=(0, 255)) for each in (face, blank))
+            assert (with_face.original(plane) != without.original(plane)) == shown
+            aged = with_face.counterfactual(plane, face.counterfactual(80), "difference")
+            assert (aged != without.counterfactual(plane, blank.counterfactual(80), "difference")) == shown
+
+
+def test_a_report_is_one_page_with_everything(subject, tmp_path, texts):
+    older = subject.counterfactual(80, "F")
+    write_report(older, tmp_path / "a.html", title="<script>alert(1)</script>")
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="(.*?)"', page))
+    images = re.findall(r'base64,(.*?)" alt="(SYNTHETIC|The input)', page)
+    marks = [(kind, is_marked(Image.open(io.BytesIO(base64.b64decode(data))))) for data, kind in images]
+    assert marks == [("The input", False)] * 3 + [("SYNTHETIC", True)] * 12
+    assert [text for text, _ in texts].count("28 y M to 80 y F") == 12
+    for row in regional_volumes(older):
+        assert f"{row.change_percent:+.1f}%" in page
+    for expected in ("Smallest Jacobian", "“Within trained range”", subject.model.card.weights_sha256):
+        assert expected in page
+    with pytest.raises(cs.InputError, match="exists"):
+        write_report(older, tmp_path / "a.html")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
+def test_each_frame_of_a_movie_is_marked_and_ages(subject, tmp_path, texts, name):
+    write_movie(subject, tmp_path / name, ages=[20, 55, 90], sex="F")
+    if name == "a.gif":
+        frames = [frame.convert("RGB") for frame in ImageSequence.Iterator(Image.open(tmp_path / name))]
+    else:
+        details, *data = imageio_ffmpeg.read_frames(tmp_path / name)
+        frames = [Image.frombytes("RGB", details["size"], each) for each in data]
+    assert all(map(is_marked, frames))
+    young, middle, old = ((np.asarray(frame)[200:310, 990:1090, 0] < 80).sum() for frame in frames)
+    assert young < middle < old  # the ventricles, in the axial plane
+    assert "SYNTHETIC: age 28, sex M to age 55, sex F" in dict(texts)
+
+
+def test_a_strip_steps_five_years_from_the_original(head_file, tmp_path, texts):
+    assert main(["sweep", str(head_file), "--age", "76.5", "--sex", "F", "--out", str(tmp_path / "a.png")]) == 0
+    headings = [text for text, _ in texts if re.fullmatch(r"Original|[\d.]+ years", text)]
+    assert list(dict.fromkeys(headings))[-5:] == ["66.5 years", "71.5 years", "Original", "81.5 years", "86.5 years"]
+    assert [text for text, _ in texts].count("76.5 y F to 21.5 y F") == 3 * len(PLANES)
+    assert is_marked(Image.open(tmp_path / "a.png"))
+
+
+def test_a_sweep_that_fails_leaves_nothing(subject, tmp_path):
+    def cancel(fraction, step):
+        if fraction > 0:
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        write_movie(subject, tmp_path / "a.mp4", progress=cancel)
+    for write, name, ages, cause in [
+        (write_movie, "a.avi", None, r"\.mp4 or \.gif"),
+        (write_movie, "a.mp4", [], "from 1 to"),
+        (write_strip, "a.png", [30, 120], "from 18 to 90"),
+    ]:
+        with pytest.raises(cs.InputError, match=cause):
+            write(subject, tmp_path / name, ages=ages)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_cohort_of_reports_goes_past_bad_scans_and_names_nobody(head, tmp_path, capsys):
+    write_series(tmp_path / "in/Quillfeather", head, enhanced=True, SeriesDescription="T1 Zebedee")
+    write_series(tmp_path / "in/Infirmary", head, PatientID="2")[9].unlink()
+    command = ["report", str(tmp_path / "in"), "--to-age", "70", "--out", str(tmp_path / "out")]
+    assert main(command) == 1
+    assert "is missing 1 of its 90 slices" in capsys.readouterr().err
+    (page,) = (tmp_path / "out").glob("*.html")
+    assert "33, from DICOM PatientAge" in page.read_text(encoding="utf-8")
+    for file in (file for file in (tmp_path / "out").rglob("*") if file.is_file()):
+        assert not leaks(file.name + re.sub(r'base64,.*?"', "", file.read_text(encoding="utf-8")))
+    assert main(command) == 1
+    assert "Wrote 0 synthetic results" in capsys.readouterr().out
+    assert main([*command, "--age", "30"]) == 1
+    assert "--age is for one scan" in capsys.readouterr().err
+    assert main(["list", str(tmp_path / "in")]) == 0
+    assert f"{page.stem}\t{tmp_path / 'in/Quillfeather'}\tage 33, sex M" in capsys.readouterr().out
+
+
+def test_a_cohort_resumes_and_never_keeps_or_replaces_the_wrong_result(subject, head, tmp_path, monkeypatch):
+    def prepared(case, **_):
+        return cs.Subject(case.load(), device="cpu", aligned=subject.aligned, **case.demographics.values)
+
+    def stop_at_the_third(fraction, step):
+        if step == "c":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(cohort_jobs, "prepare_case", prepared)
+    small, out = cs.Scan(head.data[::3, ::3, ::3], head.affine @ np.diag([3, 3, 3, 1])), tmp_path / "out"
+    small.save(tmp_path / "1.nii")
+    small.save(tmp_path / "3.nii")
+    (tmp_path / "2.nii").write_text("damaged")
+    rows = 'id,file,age,sex,to_age\n../a,1.nii,30,F,"50,5"\n=b,2.nii,40,M,60\nc,3.nii,45,M,65\n'
+    (tmp_path / "people.csv").write_text(rows)
+    with pytest.raises(KeyboardInterrupt):
+        generate_cohort(tmp_path, out, progress=stop_at_the_third)
+    outcome = generate_cohort(tmp_path, out)
+    assert (outcome.kept, list(outcome.failed), outcome.written) == (["../a"], ["=b"], ["c"])
+    assert json.loads((out / "a/provenance.json").read_text())["settings"]["target"] == {"age": 50.5, "sex": "F"}
+    _, (name, cause) = csv.reader((out / "generate-failed.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert (name, cause.startswith("The scan cannot be read")) == ("'=b", True)
+
+    small.save(tmp_path / "2.nii", overwrite=True)
+    (out / "c/jacobian.nii.gz").unlink()
+    assert generate_cohort(tmp_path, out).written == ["=b", "c"]
+    assert not (out / "generate-failed.csv").exists()
+
+    cs.Scan(small.data + 1, small.affine).save(tmp_path / "3.nii", overwrite=True)
+    outcome = generate_cohort(tmp_path, out, age=60)
+    assert (outcome.kept, list(outcome.failed)) == (["=b"], ["../a", "c"])
+    assert "exists, from another scan or other settings" in generate_cohort(tmp_path, out).failed["c"]
+    assert len(generate_cohort(tmp_path, out, age=60, overwrite=True).written) == 3
+    with pytest.raises(cs.InputError, match="from 18 to 90"):
+        generate_cohort(tmp_path, out, age=200)
