@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import imagecodecs
@@ -166,7 +167,7 @@ def test_dropped_dicom_is_one_layer_that_names_nobody(tmp_path):
     files = write_series(folder, OBLIQUE, SeriesDescription="T1 Zebedee 20150622")
     for dropped in (str(folder), [str(file) for file in files]):
         ((_, arguments, _),) = get_reader(dropped)(dropped)
-        assert arguments["name"] == "DICOM series 3"
+        assert re.fullmatch(r"dicom-[0-9a-f]{8} series 3", arguments["name"])
     cs.load(folder).save(tmp_path / "out.nii")
     assert not leaks((tmp_path / "out.nii").read_bytes().decode("latin-1"))
     (tmp_path / "pictures").mkdir()

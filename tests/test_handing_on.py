@@ -136,7 +136,7 @@ def test_a_cohort_of_reports_goes_past_bad_scans_and_names_nobody(head, tmp_path
     for file in (file for file in (tmp_path / "out").rglob("*") if file.is_file()):
         assert not leaks(file.name + re.sub(r'base64,.*?"', "", file.read_text(encoding="utf-8")))
     assert main(command) == 1
-    assert "Wrote 0 synthetic results" in capsys.readouterr().out
+    assert "for 0 of 2" in capsys.readouterr().out
     assert main([*command, "--age", "30"]) == 1
     assert "--age is for one scan" in capsys.readouterr().err
     assert main(["list", str(tmp_path / "in")]) == 0

@@ -20,7 +20,7 @@ def folder(tmp_path):
     for name in ("a", "b", "c"):
         SCAN.save(tmp_path / "cohort" / f"sub-{name}" / f"sub-{name}_T1w.nii")
     (tmp_path / "cohort/people.csv").write_text(
-        "Subject;Age;Sex;Split\na;34,5;f;test\nb;61;M;train\nc;;M;test\nd;50;F\n"
+        "Subject;Age;Sex;Split\na;34,5;f;test\nb;61;M;train\nc;95;M;test\nd;50;F\n"
     )
     return tmp_path / "cohort"
 
@@ -39,6 +39,7 @@ def test_a_folder_and_its_table_give_the_same_cases(folder):
             "b": {"age": 61, "sex": "M"},
             "c": {"sex": "M"},
         }
+        assert "from 18 to 90 years, not 95" in str(worklist.cases[2].demographics)
         assert worklist.problems == [("d", "has no scan")]
     assert [case.name for case in Worklist(folder, split="Test")] == ["a", "c"]
     with pytest.raises(cs.InputError, match="no T1 scan in the split val"):
@@ -61,7 +62,8 @@ def test_a_table_of_files_needs_no_ids_and_a_folder_no_table(folder, tmp_path):
 def test_verdicts_keep_their_settings_and_resume_after_a_move(folder, subject, tmp_path):
     worklist = Worklist(folder)
     worklist.mark("unsure", "first thought", subject.counterfactual(age=60))
-    worklist.mark("Accept", "fine", subject.counterfactual(age=75, sex="F"))
+    worklist.mark("Accept", "", subject.counterfactual(age=75, sex="F"))
+    worklist.set_note("fine")
     assert (worklist.step(-1).name, worklist.step(5).name) == ("a", "c")
     again = Worklist(shutil.move(folder, tmp_path / "moved"))
     assert again.current.name == "b"
@@ -148,7 +150,7 @@ def test_a_dicom_cohort_finds_each_t1_and_names_nobody(tmp_path):
     worklist = Worklist(root)
     one, two = worklist
     assert (one.load().data == SCAN.data).all()
-    assert one.load().name == "DICOM series 3"
+    assert one.load().name == f"{one.name} series 3"
     assert (one.demographics.values, two.demographics.values) == ({"age": 33, "sex": "M"}, {"age": 70, "sex": "F"})
     with pytest.raises(SeveralSeries):
         two.load()
@@ -157,7 +159,7 @@ def test_a_dicom_cohort_finds_each_t1_and_names_nobody(tmp_path):
 
     (root / "people.csv").write_text("id,file,series,sex\nP1,Quillfeather_20150622,,\nP2,Zebedee,6,M\n")
     one, two = Worklist(root)
-    assert (one.name, two.load().name, two.demographics.values) == ("P1", "DICOM series 6", {"age": 70, "sex": "M"})
+    assert (one.name, two.load().name[-8:], two.demographics.values) == ("P1", "series 6", {"age": 70, "sex": "M"})
     assert "differs from that in DICOM PatientSex" in str(two.demographics)
 
 

@@ -19,7 +19,8 @@ contributions:
     - command: napari-countersynth.reader
       filename_patterns:
         ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.hdr", "*.img", "*.nrrd", "*.nhdr", "*.mha", "*.mhd",
-         "*.dcm", "*.dicom", "*.ima", "*DICOMDIR"]
+         "*.dcm", "*.dicom", "*.ima", "*DICOMDIR",
+         "*[0-9][0-9]"]  # DICOM files often have no suffix, and end in a number
       accepts_directories: true
   writers:
     - command: napari-countersynth.writer

@@ -66,7 +66,7 @@ def run_cohort(cohort: Cohort, options: Namespace, job: Callable[[Progress], "Ou
         outcome = job(progress)
     list_left_out(list(outcome.failed.items()), "Failed")
     kept = f", and kept {len(outcome.kept)} from an earlier run" if outcome.kept else ""
-    print(f"Wrote {len(outcome.written)} synthetic results to {options.out}{kept}.")
+    print(f"Wrote synthetic results for {len(outcome.written)} of {len(cohort.cases)} to {options.out}{kept}.")
     # A scan that the table does not list was not asked for.
     if undone := len(outcome.failed) + sum(why != NO_ROW for _, why in cohort.problems):
         raise InputError(f"{undone} could not be done, as listed above. Mend them, and run this again to resume.")

@@ -183,8 +183,10 @@ def _case(folder: Path, entry: Entry, contrast: str, study: Sequence[Series], st
     named_by_file = not entry.name or ("file" in entry.values and entry.name.endswith(entry.values["file"]))
     if not named_by_file:
         name = entry.name
-    elif study or not entry.path.name.lower().endswith(SUFFIXES):
-        name = f"dicom-{key[:8]}"
+    elif study:
+        name = study[0].study_code
+    elif not entry.path.name.lower().endswith(SUFFIXES):
+        name = f"case-{key[:8]}"
     else:
         name = stem(entry.path) if stems[stem(entry.path)] == 1 else relative.as_posix()
     return Case(name, key, entry.path, contrast, entry.values, study)

@@ -38,7 +38,7 @@ class Demographics:
             try:
                 self.values[name], self.sources[name] = (AGE if name == "age" else SEX).checked(value), source
             except InputError as error:
-                self.problems.append(f"{source} is not used. {error}")
+                self.problems.append(f"The {name} in {source} is not used. {error}")
 
 
 def read_demographics(scan: Scan | PathLike) -> Demographics:

@@ -1,5 +1,6 @@
 """Pair each scan in a folder with its row in the table, and name whatever is left over."""
 
+import contextlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from napari_countersynth.cohorts.naming import Tokens, id_tokens, is_named, name
 from napari_countersynth.cohorts.table import TABLE_SUFFIXES, Row, read_table, split_name
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import files_under
-from napari_countersynth.models.conditions import AGE, SEX
+from napari_countersynth.models.conditions import AGE, SEX, checked_values
 
 NO_ROW = "has no row in the table"
 
@@ -33,12 +34,22 @@ class Listing:
 
 
 def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str, str] | None = None) -> Listing:
-    """Match the T1 scans under `folder`, in BIDS or any other layout, to the people in its table."""
+    """Match the T1 scans under `folder`, in BIDS or any other layout, to the people in its table.
+
+    Anyone whose age or sex is not one that models take is left out.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
     table = table or only_table(folder, tables_in(folder))
     codes = bids_sex_levels(table) | dict(sex_codes or {})
-    return match_scans(folder, read_table(table, codes), scans_among(files_under(folder)), codes)
+    listing = match_scans(folder, read_table(table, codes), scans_among(files_under(folder)), codes)
+    for entry in list(listing.entries):
+        try:
+            checked_values([], {name: entry.values.get(name) for name in ("age", "sex")})
+        except InputError as error:
+            listing.entries.remove(entry)
+            listing.problems.append((entry.name, str(error)))
+    return listing
 
 
 def match_scans(
@@ -160,11 +171,13 @@ def _merged(rows: Sequence[Row]) -> tuple[dict[str, str], list[str]]:
 
 
 def _canonical(name: str, text: str) -> str:
-    if name == "age":
-        return f"{AGE.checked(text.replace(',', '.')):g}"
-    if name == "split":
-        return split_name(text) or text
-    return SEX.checked(text) if name == "sex" else text
+    """One spelling for each value. A bad one stays as it was typed."""
+    with contextlib.suppress(InputError):
+        if name == "age":
+            return f"{AGE.checked(text.replace(',', '.')):g}"
+        if name == "sex":
+            return SEX.checked(text)
+    return split_name(text) or text if name == "split" else text
 
 
 def _scan_of(folder: Path, values: Mapping[str, str], scans: Iterable[Path], contrast: str) -> Path:

@@ -32,7 +32,7 @@ def read_series(series: Series) -> Scan:
         raise InputError(f"Series {series.number} is not evenly spaced: a slice lies {drift_mm:.2g} mm off its place.")
     lps_from_voxel = np.eye(4)
     lps_from_voxel[:3] = np.transpose([across * series.pixel_mm[1], down * series.pixel_mm[0], step, positions[0]])
-    label = f"DICOM series {series.number}"
+    label = f"{series.study_code} series {series.number}"
     return Scan(_voxels(series, slices).T, RAS_FROM_LPS @ lps_from_voxel, path=series.files[0], label=label)
 
 

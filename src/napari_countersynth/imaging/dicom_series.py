@@ -57,6 +57,11 @@ class Series:
         return sorted({each.pixels.file for each in self.slices})
 
     @property
+    def study_code(self) -> str:
+        """Tells one visit from another, and names nobody."""
+        return f"dicom-{self.study[:8]}"
+
+    @property
     def is_volume(self) -> bool:
         return len(self.slices) > _MAX_LOCALISER_SLICES
 

@@ -75,12 +75,13 @@ class Pictures:
         if convention not in ("radiological", "neurological"):
             raise InputError(f"The convention is radiological or neurological, not '{convention}'.")
         self.subject, self.pixels, self._mirrored = subject, pixels, convention == "neurological"
-        self._low, self._high = window or palettes.display_window(subject.scan)
-        if not self._low < self._high:
-            raise InputError(f"The window must run from a lower intensity to a higher one, not {window}.")
         self._voxel_from_template = np.linalg.inv(subject.view_axes.affine) @ subject.aligned.world_from_template
         self._boxes = {plane: self._box(axis) for plane, axis in PLANES.items()}
-        self._shown = {plane: 1.0 if face else self._near_brain(box) for plane, box in self._boxes.items()}
+        self._outside_mm = {plane: self._distance_from_brain(box) for plane, box in self._boxes.items()}
+        self._face = face
+        self._low, self._high = window or self._brain_window()
+        if not -np.inf < self._low < self._high < np.inf:
+            raise InputError(f"The window must run from a lower intensity to a higher one, not {window}.")
         half_range = (self._high - self._low) / 2
         self.scales = {
             "difference": Scale("Difference in intensity", np.linspace(-1, 1, 5) * half_range, palettes.LOSS_TO_GAIN),
@@ -121,16 +122,23 @@ class Pictures:
         index = int(np.clip(round((self._voxel_from_template @ [*_CROSSING_MM, 1])[axis]), 0, shape[axis] - 1))
         return tuple(slice(index, index + 1) if along == axis else slice(0, shape[along]) for along in range(3))
 
-    def _near_brain(self, box: Box) -> np.ndarray:
-        """(*box, 1), which fades to 0 over 2 mm."""
-        maps = TemplateMaps(*template().at(box_points(box, np.linalg.inv(self._voxel_from_template)), outside="border"))
-        return ((MASK_MARGIN_MM + 1 - maps.outside_mm) / 2).clamp(0, 1).numpy()[..., None]
+    def _distance_from_brain(self, box: Box) -> np.ndarray:
+        points = box_points(box, np.linalg.inv(self._voxel_from_template))
+        return TemplateMaps(*template().at(points, outside="border")).outside_mm.numpy()
+
+    def _brain_window(self) -> tuple[float, float]:
+        """By the brain alone, however bright the scalp's fat is and however much air there is."""
+        voxels, (low, _) = self.subject.deformable.voxels, palettes.display_window(self.subject.scan)
+        brain = [voxels[box].cpu().numpy()[self._outside_mm[plane] < -3] for plane, box in self._boxes.items()]
+        return low, low + 1.1 * (float(np.quantile(np.concatenate(brain), 0.995)) - low)
 
     def _grey(self, values: torch.Tensor) -> np.ndarray:
         return ((values.cpu().numpy() - self._low) / (self._high - self._low)).clip(0, 1)[..., None].repeat(3, -1)
 
     def _finished(self, plane: str, colours: np.ndarray, title: str, setting: str, synthetic: bool) -> Image.Image:
-        picture = self._resampled(plane, (colours * self._shown[plane]).squeeze(PLANES[plane]))
+        if not self._face:
+            colours = colours * ((MASK_MARGIN_MM + 1 - self._outside_mm[plane]) / 2).clip(0, 1)[..., None]
+        picture = self._resampled(plane, colours.squeeze(PLANES[plane]))
         top, left, right = _SIDES[plane]
         if self._mirrored and plane != "sagittal":
             picture, left, right = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), right, left

@@ -144,7 +144,7 @@ def _frame(pictures: Pictures, result: Counterfactual) -> Image.Image:
     write(draw, (46, y), f"{low:g}", 16, "rm")
     write(draw, (frame.width - 46, y), f"{high:g}", 16, "lm")
     draw.line((own, y - 9, own, y + 9), "white", 3)
-    write(draw, (own, y + 12), "real age", 14, "ma")
+    write(draw, (own, y + 12), "own age", 14, "ma")
     draw.circle((shown, y), 7, MARK_COLOUR)
     return frame
 

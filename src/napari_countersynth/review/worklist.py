@@ -19,6 +19,7 @@ from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.worklist_store import Decision, Verdict, append_verdict, default_store, read_verdicts
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
+_MADE_BY = {"of", "model", "model_sha256", "own", "target", "voxels_sha256"}
 
 
 class Worklist:
@@ -117,6 +118,12 @@ class Worklist:
             own=own | {"contrast": source},
             target=shown | {"contrast": target},
         )
+
+    def set_note(self, note: str, case: Case | None = None) -> Verdict:
+        """Save the latest verdict again, with another note and the same model and settings."""
+        if (latest := self.verdict(case)) is None:
+            raise InputError("A note belongs to a verdict, and this case has none yet.")
+        return self._save(latest.decision, note, case, **latest.model_dump(include=_MADE_BY))
 
     def export_csv(self, path: PathLike, *, overwrite: bool = False) -> None:
         """A row for each current verdict, and an empty one for each case that has none."""

@@ -7,7 +7,13 @@ from typing import Any
 from napari_countersynth.imaging.reading import SUFFIXES, is_dicom, load
 from napari_countersynth.imaging.sample import load_sample
 from napari_countersynth.imaging.scan import Scan
-from napari_countersynth.viewer.scan_layers import PLACEMENT_KEY, LayerData, scan_from_layer_data, scan_layer_data
+from napari_countersynth.viewer.scan_layers import (
+    PLACEMENT_KEY,
+    LayerData,
+    file_layer_data,
+    scan_from_layer_data,
+    scan_layer_data,
+)
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list] | None:
@@ -29,7 +35,7 @@ def _read(path: str | list[str]) -> list:
     for each in _paths(path):
         if scan := _read_dicom(each, scans) if is_dicom(each) else load(each):
             scans.append(scan)
-    return [scan_layer_data(scan) for scan in scans] or [(None,)]  # napari's sign for nothing to add
+    return [file_layer_data(scan) for scan in scans] or [(None,)]  # napari's sign for nothing to add
 
 
 def _read_dicom(path: Path, read: list[Scan]) -> Scan | None:
