@@ -58,8 +58,7 @@ def readers(scan: cs.Scan, folder: Path, repeats: int) -> None:
         if shutil.which("dcm2niix"):
             others["dcm2niix and nibabel"] = lambda kind=kind: converted(kind)
         compare(f"open {kind} DICOM", lambda kind=kind: cs.load(folder / kind), others, repeats)
-    scan.save(folder / "scan.nii")
-    image = sitk.ReadImage(folder / "scan.nii", sitk.sitkInt16)
+    image = sitk.GetImageFromArray(scan.data.T.astype(np.int16))
     for name, path in (("NRRD", folder / "scan.nrrd"), ("MetaImage", folder / "scan.mha")):
         sitk.WriteImage(image, path, useCompression=True)
         peer = {"SimpleITK": lambda path=path: itk_voxels(path)}

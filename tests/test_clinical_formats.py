@@ -257,3 +257,11 @@ def test_bad_nrrd_and_metaimage_are_refused_with_the_cause(tmp_path, name, spoil
     (tmp_path / name).write_bytes(spoil((tmp_path / name).read_bytes()))
     with pytest.raises(cs.InputError, match=cause):
         cs.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mha"])
+@pytest.mark.parametrize("synthetic", [False, True])
+def test_the_synthetic_mark_survives_conversion_by_itk(tmp_path, name, synthetic):
+    cs.Scan(OBLIQUE.data, OBLIQUE.affine, synthetic).save(tmp_path / "a.nii")
+    sitk.WriteImage(sitk.ReadImage(tmp_path / "a.nii"), tmp_path / name)
+    assert cs.load(tmp_path / name).synthetic == synthetic

@@ -1,4 +1,4 @@
-"""Read NRRD and MetaImage, the formats of 3D Slicer and ITK, as voxels and an affine to RAS+ mm."""
+"""Read NRRD and MetaImage, the formats of 3D Slicer and ITK, as scans."""
 
 import math
 import zlib
@@ -9,8 +9,9 @@ import nrrd
 import numpy as np
 
 from napari_countersynth.errors import InputError
+from napari_countersynth.files import file_sha256
 from napari_countersynth.imaging.orientation import NO_ORIENTATION, RAS_FROM_LPS, affine_from_axes
-from napari_countersynth.imaging.scan import check_volume
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume
 
 _NRRD_SPACES = {
     "right-anterior-superior": "RAS",
@@ -44,7 +45,7 @@ _META_SYNONYMS = {
 }
 
 
-def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def read_nrrd(path: Path) -> Scan:
     with path.open("rb") as file:
         try:
             header = nrrd.read_header(file)
@@ -60,10 +61,10 @@ def read_nrrd(path: Path) -> tuple[np.ndarray, np.ndarray]:
     affine = np.eye(4)
     affine[:3] = np.transpose([*header["space directions"][spatial], header.get("space origin", (0, 0, 0))])
     units = tuple(_MM_PER_UNIT[unit.lower()] for unit in header.get("space units", ["mm"] * 3))
-    return data.reshape(shape, order="F"), affine_from_axes(space, units) @ affine
+    return _scan(path, header, data.reshape(shape, order="F"), affine_from_axes(space, units) @ affine)
 
 
-def read_metaimage(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def read_metaimage(path: Path) -> Scan:
     with path.open("rb") as file:
         header = _meta_header(file)
         sizes = [int(size) for size in header["DimSize"].split()]
@@ -79,7 +80,15 @@ def read_metaimage(path: Path) -> tuple[np.ndarray, np.ndarray]:
     contents = contents[skip:] if skip >= 0 else contents[-count * dtype.itemsize :]
     if _is_true(header.get("CompressedData", "")):
         contents = zlib.decompress(contents, zlib.MAX_WBITS | 32, count * dtype.itemsize)
-    return np.frombuffer(contents, dtype, count).reshape(shape, order="F").astype(np.float32), affine
+    return _scan(path, header, np.frombuffer(contents, dtype, count).reshape(shape, order="F"), affine)
+
+
+def _scan(path: Path, header: dict, data: np.ndarray, affine: np.ndarray) -> Scan:
+    # ITK carries a NIfTI file's description over, and any mark with it.
+    synthetic = any(SYNTHETIC_MARK in value for value in header.values() if isinstance(value, str))
+    # The hash of a detached header would say nothing of the voxels.
+    sha256 = None if path.suffix.lower() in (".nhdr", ".mhd") else file_sha256(path)
+    return Scan(data.astype(np.float32), affine, synthetic, path.resolve(), sha256)
 
 
 def _volume_shape(spatial: list[int], others: list[int]) -> tuple[int, ...]:

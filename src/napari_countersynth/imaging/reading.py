@@ -21,9 +21,8 @@ from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
 
-_NRRD = (".nrrd", ".nhdr")
-_METAIMAGE = (".mha", ".mhd")
-SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img", *_NRRD, *_METAIMAGE)
+_ITK_READERS = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".mha": read_metaimage, ".mhd": read_metaimage}
+SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img", *_ITK_READERS)
 """Of the formats that hold a whole scan. DICOM files are told by their contents."""
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _DAMAGE = (
@@ -63,7 +62,7 @@ def load(path: "PathLike | Series", *, series: int | str | None = None) -> Scan:
             raise InputError(f"It is not a NIfTI or MGZ file, nor DICOM, NRRD or MetaImage ({', '.join(SUFFIXES)}).")
         if series is not None:
             raise InputError("It is not DICOM, so it has no series to choose from.")
-        return _read_itk(path) if path.name.lower().endswith(_NRRD + _METAIMAGE) else _read_nibabel(path)
+        return _ITK_READERS.get(path.suffix.lower(), _read_nibabel)(path)
     except InputError as error:
         error.args = (f"{path}: {error}",)
         raise
@@ -87,14 +86,6 @@ def _read_dicom(source: "Path | Series", wanted: int | str | None) -> Scan:
     from napari_countersynth.imaging.dicom_series import choose_series, list_series
 
     return read_series(choose_series(list_series(source), wanted) if isinstance(source, Path) else source)
-
-
-def _read_itk(path: Path) -> Scan:
-    suffix = path.suffix.lower()
-    data, affine = read_nrrd(path) if suffix in _NRRD else read_metaimage(path)
-    # The hash of a detached header would say nothing of the voxels.
-    sha256 = None if suffix in (".nhdr", ".mhd") else file_sha256(path)
-    return Scan(data, affine, path=path.resolve(), file_sha256=sha256)
 
 
 def _read_nibabel(path: Path) -> Scan:

@@ -155,16 +155,13 @@ class Pictures:
 
     def _resampled(self, plane: str, colours: np.ndarray) -> Image.Image:
         """With square pixels, and the brain in the middle."""
-        down, across = (axis for axis in range(3) if axis != PLANES[plane])
-        centre = self._voxel_from_template @ [*BRAIN_CENTRE_MM, 1] + 0.5
-        step = _FIELD_MM / self.pixels / np.linalg.norm(self.subject.view_axes.affine[:3, :3], axis=0)
-        start = centre[:3] - step * self.pixels / 2
-        return _rgb(colours).transform(
-            (self.pixels, self.pixels),
-            Image.Transform.AFFINE,
-            (step[across], 0, start[across], 0, step[down], start[down]),
-            Image.Resampling.BICUBIC,
-        )
+        axes = [axis for axis in (2, 1, 0) if axis != PLANES[plane]]  # across, and then down
+        centre = (self._voxel_from_template @ [*BRAIN_CENTRE_MM, 1])[axes] + 0.5
+        extent = _FIELD_MM / np.linalg.norm(self.subject.view_axes.affine[:3, axes], axis=0)
+        corner, start = np.divmod(centre - extent / 2, 1)
+        # Cropping beyond the scan's edge pads it with black.
+        field = _rgb(colours).crop((*corner, *(corner + np.ceil(start + extent))))
+        return field.resize((self.pixels, self.pixels), Image.Resampling.BICUBIC, (*start, *(start + extent)))
 
 
 def brief(setting: Mapping[str, Value]) -> str:
