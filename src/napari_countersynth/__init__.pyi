@@ -1,22 +1,59 @@
+from .cohorts.cases import find_cases
+from .cohorts.demographics import read_demographics
 from .counterfactual.result import Counterfactual
 from .counterfactual.subject import Subject
 from .errors import InputError
+from .imaging.dicom_series import Series, SeveralSeries, list_series
 from .imaging.reading import load
 from .imaging.sample import load_sample
 from .imaging.scan import Scan
 from .models.bundle import Model, load_model
+from .review.cohort_jobs import generate_cohort, report_cohort
+from .review.curves import volume_curves
+from .review.follow_up import align_follow_up
+from .review.plan import Plan
+from .review.probe import probe_at
+from .review.quality import quality_checks
+from .review.region_export import save_regions
+from .review.regions import Regions, regional_volumes
+from .review.report import write_report
+from .review.sweep import write_movie, write_strip
+from .review.worklist import Worklist, prepare_case
+from .viewer.review_session import Review
 from .viewer.session import Session
-from .viewer.widget import explore
+from .viewer.widget import explore, open_worklist
 
 __all__ = [
     "Counterfactual",
     "InputError",
     "Model",
+    "Plan",
+    "Regions",
+    "Review",
     "Scan",
+    "Series",
     "Session",
+    "SeveralSeries",
     "Subject",
+    "Worklist",
+    "align_follow_up",
     "explore",
+    "find_cases",
+    "generate_cohort",
+    "list_series",
     "load",
     "load_model",
     "load_sample",
+    "open_worklist",
+    "prepare_case",
+    "probe_at",
+    "quality_checks",
+    "read_demographics",
+    "regional_volumes",
+    "report_cohort",
+    "save_regions",
+    "volume_curves",
+    "write_movie",
+    "write_report",
+    "write_strip",
 ]

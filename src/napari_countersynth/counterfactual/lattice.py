@@ -1,7 +1,7 @@
 """The coarse lattice of a scan's voxels on which displacement is computed, and then interpolated."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -28,6 +28,22 @@ def within(box: Box, outer: Box) -> Box:
 
 def grown(box: Box) -> Box:
     return tuple(slice(part.start - 1, part.stop + 1) for part in box)
+
+
+def box_points(box: Box, frame_from_voxel: np.ndarray, device: torch.device | None = None) -> Tensor:
+    """The centres (3, *box) of a box's voxels, in another frame."""
+    voxel_from_box = np.eye(4)
+    voxel_from_box[:3, 3] = [part.start for part in box]
+    return grid_points(box_shape(box), frame_from_voxel @ voxel_from_box, device)
+
+
+def slabs(box: Box, voxels: int) -> Iterator[Box]:
+    """`box`, cut across its first axis into pieces of about `voxels`."""
+    depth, height, width = box_shape(box)
+    if depth * height * width:
+        thickness = max(voxels // (height * width), 8)
+        for start in range(box[0].start, box[0].stop, thickness):
+            yield slice(start, min(start + thickness, box[0].stop)), *box[1:]
 
 
 class Lattice:

@@ -1,9 +1,12 @@
 """A person's scan, made ready for any number of counterfactuals."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from napari_countersynth.cohorts.demographics import read_demographics
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.warp import Deformable, Warp
 from napari_countersynth.devices import choose_device
@@ -18,16 +21,33 @@ from napari_countersynth.imaging.checks import AlignedHead, align_t1
 from napari_countersynth.imaging.orientation import VIEW_AXES, Reorientation
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.bundle import ModelSource, load_model
-from napari_countersynth.models.conditions import Value, encode, own_setting, target_setting
+from napari_countersynth.models.conditions import Condition, Setting, Value, encode, own_setting, target_setting
 from napari_countersynth.progress import Progress, silent
 
 _EDGE_FADE_MM = (1.0, 6.0)
 
 
+def complete_own(
+    conditions: Sequence[Condition], scan: Scan, values: Mapping[str, Value | None]
+) -> tuple[Setting, dict[str, str]]:
+    """The person's checked values, and the source of each that was read from the scan's records."""
+    missing = [c.name for c in conditions if c.name in ("age", "sex") and values.get(c.name) is None]
+    if not missing:
+        return own_setting(conditions, values), {}
+    known = read_demographics(scan)
+    found = [name for name in missing if name in known.values]
+    try:
+        own = own_setting(conditions, {**values, **{name: known.values[name] for name in found}})
+    except InputError as error:
+        raise InputError(" ".join([str(error), *known.problems])) from None
+    return own, {name: known.sources[name] for name in found}
+
+
 class Subject:
     """Aligns a T1 scan and runs the network once. Each counterfactual after that is cheap.
 
-    Give the person's own `age` and `sex`, and any other condition of the model by its name.
+    Give the person's own `age` and `sex`, and any other condition of the model by its name. An age or sex that is
+    left out is read from the scan's DICOM tags or BIDS table, and `own_sources` then says which.
 
     Example:
         >>> subject = Subject(load_sample(), age=28, sex="M")  # doctest: +SKIP
@@ -52,7 +72,7 @@ class Subject:
             )
         self.scan = scan
         self.model = load_model(model)
-        self.own = own_setting(self.model.card.conditions, {"age": age, "sex": sex, **others})
+        self.own, self.own_sources = complete_own(self.model.card.conditions, scan, {"age": age, "sex": sex, **others})
         self.device = choose_device(device)
         progress(0.05, "Aligning")
         self.aligned = aligned or align_t1(scan)

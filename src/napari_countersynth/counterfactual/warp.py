@@ -1,6 +1,5 @@
 """One setting's deformation of a scan, rendered for any box of its view axes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -9,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_countersynth.counterfactual.lattice import Box, Lattice, box_shape, grown, overlap, within
+from napari_countersynth.counterfactual.lattice import Box, Lattice, box_points, grown, overlap, slabs, within
 from napari_countersynth.fields.calculus import jacobian_determinant
 from napari_countersynth.fields.flow import flow, peak_strain, steps_for
 from napari_countersynth.fields.sampling import (
-    grid_points,
     sample,
     transform_points,
     transform_vectors,
     unit_from_voxel,
 )
+from napari_countersynth.imaging.orientation import RAS_FROM_LPS
 from napari_countersynth.imaging.volume import Volume
 
 MapName = Literal["image", "difference", "magnitude", "jacobian", "displacement"]
 
-_LPS_FROM_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_LPS_FROM_RAS = RAS_FROM_LPS  # its own inverse
 # Slabs of this size stay in a CPU's cache, and bound the memory that a large scan needs.
 _SLAB_VOXELS = {"cpu": 600_000}
 _GPU_SLAB_VOXELS = 20_000_000
@@ -56,9 +55,8 @@ class _Piece:
     def image(self) -> Tensor:
         voxels = self.source.voxels
         to_unit = unit_from_voxel(voxels.shape)
-        to_unit[:3, 3] += to_unit[:3, :3] @ [part.start for part in self.box]
         scales = self.pull.new_tensor(to_unit.diagonal()[:3].copy())[:, None, None, None]
-        points = grid_points(box_shape(self.box), to_unit, voxels.device).addcmul_(self.pull, scales)
+        points = box_points(self.box, to_unit, voxels.device).addcmul_(self.pull, scales)
         # Rounding in the coordinates would otherwise alter voxels that stay where they are.
         return torch.where(self.pull.abs().sum(0) > 0, sample(voxels[None], points)[0], voxels[self.box])
 
@@ -99,6 +97,11 @@ class Warp:
         lattice, affine = self.source.lattice, self.source.affine
         return Volume(transform_vectors(affine, lattice.on_nodes(self._pull_at)), affine @ lattice.voxel_from_node)
 
+    def origins_mm(self, box: Box) -> Tensor:
+        """Where in the original's world (3, *box) the tissue in each voxel of `box` came from. On the CPU."""
+        displacement = self.render("displacement", box).cpu().movedim(-1, 0)
+        return box_points(box, self.source.affine).add_(transform_vectors(RAS_FROM_LPS, displacement))
+
     def render(self, name: MapName, box: Box | None = None) -> Tensor:
         """The map over `box`, on the device. Displacement has a last axis of LPS millimetres."""
         box = box or self.source.whole
@@ -109,17 +112,10 @@ class Warp:
             shape = (*original.shape, 3) if name == "displacement" else original.shape
             values = original.new_full(shape, 1.0 if name == "jacobian" else 0.0)
         if self.weights.any():
-            for slab in self._slabs(overlap(box, self.source.lattice.box)):
+            slab_voxels = _SLAB_VOXELS.get(original.device.type, _GPU_SLAB_VOXELS)
+            for slab in slabs(overlap(box, self.source.lattice.box), slab_voxels):
                 values[within(slab, box)] = self._moved(name, slab)
         return values
-
-    def _slabs(self, box: Box) -> Iterator[Box]:
-        depth, height, width = box_shape(box)
-        if depth * height * width:
-            voxels = _SLAB_VOXELS.get(self.source.voxels.device.type, _GPU_SLAB_VOXELS)
-            thickness = max(voxels // (height * width), 8)
-            for start in range(box[0].start, box[0].stop, thickness):
-                yield slice(start, min(start + thickness, box[0].stop)), *box[1:]
 
     def _moved(self, name: MapName, box: Box) -> Tensor:
         if name == "jacobian":

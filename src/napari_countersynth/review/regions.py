@@ -4,22 +4,23 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from napari_countersynth.counterfactual.lattice import Box, box_points, box_shape, slabs, within
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.errors import InputError
-from napari_countersynth.fields.sampling import grid_points, transform_vectors
+from napari_countersynth.fields.sampling import transform_points, transform_vectors, unit_from_voxel
 from napari_countersynth.files import PathLike
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.anatomical import REGIONS
+from napari_countersynth.review.label_names import label_names
 from napari_countersynth.review.segmentation import calibration, segment
 
 MAX_VOLUME_ERROR = 0.1
@@ -27,6 +28,7 @@ MAX_VOLUME_ERROR = 0.1
 MAX_LABELS = 2000
 _LARGEST_LABEL = 2**24  # float32 holds whole numbers exactly up to here
 _FURTHEST_MOTION_MM = 25.0
+_SLAB_VOXELS = 300_000
 _MODEL_NAMES = {name: name for name in REGIONS} | {"csf": "outer CSF", "lesion": "unfamiliar tissue"}
 
 
@@ -74,25 +76,35 @@ class Regions:
 
     @classmethod
     def from_scan(cls, labels: Scan, names: Mapping[int, str] | None = None) -> "Regions":
-        """Whole numbers, with 0 for the background."""
-        values = np.union1d(labels.data.ravel(order="K"), np.zeros(1, np.float32))
-        if (values % 1).any() or values[0] < 0 or values[-1] >= _LARGEST_LABEL:
-            raise InputError(f"A label map holds whole numbers from 0 to {_LARGEST_LABEL - 1:,}, and this does not.")
-        if not 1 < len(values) <= MAX_LABELS + 1:
-            raise InputError(f"A label map needs from 1 to {MAX_LABELS:,} labels, and this has {len(values) - 1:,}.")
+        """Whole numbers, with 0 for the background. Without `names`, they are looked up by the scan's file."""
+        values = whole_numbers(labels)
         indices = torch.searchsorted(torch.from_numpy(values), torch.from_numpy(np.array(labels.data, order="C")))
         whole = tuple(int(value) for value in values)
-        titles = ("outside", *((names or {}).get(value, f"label {value}") for value in whole[1:]))
+        names = label_names(labels.path) if names is None else names
+        titles = ("outside", *(names.get(value, f"label {value}") for value in whole[1:]))
         volume = Volume(indices[None].float(), labels.affine)
         return cls(volume, whole, titles, "From the label map that was given.", tuple(range(1, len(whole))))
 
     @classmethod
     def load(cls, path: PathLike) -> "Regions":
-        return cls.from_scan(load(Path(path)))
+        return cls.from_scan(load(path))
 
     def name_at(self, world_mm: np.ndarray) -> str:
         point = torch.tensor(world_mm, dtype=torch.float32)[:, None]
         return self.names[int(self.indices.at(point, mode="nearest"))]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.min_scalar_type(self.values[-1])
+
+    def carried(self, result: Counterfactual, box: Box | None = None) -> np.ndarray:
+        """The labels on the counterfactual's anatomy, over a box of its view axes. Each is its nearest voxel's."""
+        box = box or result.warp.source.whole
+        labels, values = np.zeros(box_shape(box), self.dtype), np.array(self.values, self.dtype)
+        for slab in slabs(box, _SLAB_VOXELS):
+            indices = self.indices.at(result.warp.origins_mm(slab), mode="nearest")[0]
+            labels[within(slab, box)] = values[indices.long().numpy()]
+        return labels
 
     @cached_property
     def before_ml(self) -> np.ndarray:
@@ -103,12 +115,25 @@ class Regions:
         pull_mm = result.warp.pull_mm()
         pull_mm = Volume(pull_mm.voxels.cpu(), pull_mm.affine)
         change = torch.zeros(len(self.values), dtype=torch.float64)
-        for voxels, world_mm in self._nearby_slabs():
+        for slab in slabs(self._reach, _SLAB_VOXELS):
+            voxels, world_mm = box_points(slab, np.eye(4)), box_points(slab, self.indices.affine)
             pull = transform_vectors(np.linalg.inv(self.indices.affine), pull_mm.at(world_mm)).flatten(1)
             moving = pull.abs().sum(0).nonzero()[:, 0]
             starts = voxels.flatten(1)[:, moving]
             change += self._shares(starts + pull[:, moving]) - self._count(starts.long())
         return self.before_ml + self._voxel_ml * change.numpy()
+
+    def check_placed(self, subject: Subject) -> None:
+        """Refuse a map that lies mostly outside the scan, as one from another session or space may."""
+        labelled = self.indices.voxels[0].nonzero().T.float()
+        unit_from_labels = unit_from_voxel(subject.scan.data.shape) @ np.linalg.solve(
+            subject.scan.affine, self.indices.affine
+        )
+        inside = float((transform_points(unit_from_labels, labelled).abs().amax(0) <= 1.01).float().mean())
+        if inside < 0.5:
+            raise InputError(
+                f"By their affine, {1 - inside:.0%} of the labels lie outside this scan. Are they its own?"
+            )
 
     def table(self, after_ml: np.ndarray) -> list[RegionVolume]:
         rows = []
@@ -127,23 +152,12 @@ class Regions:
         """The indices inside a border of background, which stands for everything beyond the map."""
         return torch.nn.functional.pad(self.indices.voxels[0].int(), [1] * 6).flatten()
 
-    def _nearby_slabs(self) -> list[tuple[Tensor, Tensor]]:
-        """Voxel and world coordinates (3, X, Y, Z) of wherever a label could end up, even beyond a cropped map."""
-        slabs = []
-        low, high = self._reach
-        thickness = max(300_000 // int(np.prod((high - low)[1:])), 1)
-        for start in range(low[0], high[0], thickness):
-            shift = np.eye(4)
-            shift[:3, 3] = start, *low[1:]
-            shape = (min(thickness, high[0] - start), *(high - low)[1:].tolist())
-            slabs.append((grid_points(shape, shift), grid_points(shape, self.indices.affine @ shift)))
-        return slabs
-
     @cached_property
-    def _reach(self) -> tuple[np.ndarray, np.ndarray]:
+    def _reach(self) -> Box:
+        """Wherever a label could end up, even beyond the edge of a cropped map."""
         labelled = self.indices.voxels[0].nonzero().numpy()
         margin = np.ceil(_FURTHEST_MOTION_MM / self.indices.spacing_mm).astype(int)
-        return labelled.min(0) - margin, labelled.max(0) + margin + 1
+        return tuple(map(slice, (labelled.min(0) - margin).tolist(), (labelled.max(0) + margin + 1).tolist()))
 
     def _shares(self, voxels: Tensor) -> Tensor:
         """How much of each label lies at fractional `voxels` (3, N), in all."""
@@ -168,7 +182,19 @@ class Regions:
         return (positions + 1).clamp_(0, padded[axis] - 1) * int(np.prod(padded[axis + 1 :]))
 
 
+def whole_numbers(labels: Scan) -> np.ndarray:
+    """The values in a label map, and 0, in order. Raises `InputError` for any other image."""
+    values = np.union1d(np.unique_values(labels.data), np.zeros(1, np.float32))
+    if (values % 1).any() or values[0] < 0 or values[-1] >= _LARGEST_LABEL:
+        raise InputError(f"A label map holds whole numbers from 0 to {_LARGEST_LABEL - 1:,}, and this does not.")
+    if not 1 < len(values) <= MAX_LABELS + 1:
+        raise InputError(f"A label map needs from 1 to {MAX_LABELS:,} labels, and this has {len(values) - 1:,}.")
+    return values
+
+
 def regional_volumes(result: Counterfactual, regions: Regions | None = None) -> list[RegionVolume]:
     """Each region's volume before and after. Without `regions`, they are the shipped model's."""
+    if regions:
+        regions.check_placed(result.subject)
     regions = regions or Regions.of(result.subject)
     return regions.table(regions.after_ml(result))

@@ -1,5 +1,6 @@
 """The shipped model's regions for a head, and whether that head is like the ones it learned from."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -65,13 +66,17 @@ TRAITS = {
 """What it means for each trait to be too low and too high. An empty phrase is no cause for concern."""
 
 _SEGMENTATIONS: WeakKeyDictionary[AlignedHead, Segmentation] = WeakKeyDictionary()
+# The table and the 3D view ask at the same moment, each on its own thread.
+_SEGMENTING = threading.Lock()
 
 
 def segment(aligned: AlignedHead) -> Segmentation:
     """Computed once for each head, by the shipped model, whichever model makes the counterfactuals."""
     if aligned not in _SEGMENTATIONS:
-        offsets = [calibration().offsets[name] for name in REGIONS]
-        _SEGMENTATIONS[aligned] = from_logits(aligned, *region_logits(aligned), offsets)
+        with _SEGMENTING:
+            if aligned not in _SEGMENTATIONS:
+                offsets = [calibration().offsets[name] for name in REGIONS]
+                _SEGMENTATIONS[aligned] = from_logits(aligned, *region_logits(aligned), offsets)
     return _SEGMENTATIONS[aligned]
 
 

@@ -11,6 +11,8 @@ from napari_countersynth.errors import Cancelled
 from napari_countersynth.progress import Progress
 
 _POLL_MS = 15
+REST_MS = 250
+"""How long a slider stands still before slow work on its setting begins."""
 
 
 @dataclass
@@ -24,6 +26,39 @@ class _Job:
         if self.cancelled:
             raise Cancelled
         self.status = (fraction, step)
+
+
+class Deferred(QObject):
+    """Calls that are asked for before the next turn of the event loop, or before a rest, happen once."""
+
+    def __init__(self, call: Callable[[], None], parent: QObject | None = None) -> None:
+        """With a `parent` widget, nothing is called once that has been deleted."""
+        super().__init__(parent)
+        self._call, self._timer = call, QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._run)
+
+    @property
+    def pending(self) -> bool:
+        return self._timer.isActive()
+
+    def request(self, *_: object) -> None:
+        """Takes any arguments, so that it can be connected to any event."""
+        self._timer.start(0)
+
+    def after(self, milliseconds: int) -> None:
+        self._timer.start(milliseconds)
+
+    def cancel(self) -> None:
+        self._timer.stop()
+
+    def flush(self) -> None:
+        if self.pending:
+            self.cancel()
+            self._run()
+
+    def _run(self) -> None:
+        self._call()
 
 
 class Background(QObject):
@@ -67,6 +102,11 @@ class Background(QObject):
         error, self._error = self._error, None
         if error:
             raise error
+
+    def finish(self) -> None:
+        """Block until the job in hand is delivered, but not any that its delivery starts."""
+        if self._job:
+            self._finish(self._job)
 
     def _poll(self) -> None:
         if self._job and self._job.future.done():

@@ -1,17 +1,27 @@
 """Small controls that know nothing of sessions."""
 
-from collections.abc import Sequence
+import html
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QElapsedTimer, QSignalBlocker, Qt, QTimer, Signal
 from qtpy.QtGui import QColor, QHideEvent, QLinearGradient, QPainter, QPaintEvent
 from qtpy.QtWidgets import (
+    QBoxLayout,
     QButtonGroup,
+    QComboBox,
     QDoubleSpinBox,
     QGridLayout,
     QHBoxLayout,
+    QHeaderView,
     QLabel,
+    QLayout,
     QPushButton,
+    QSizePolicy,
+    QTableWidget,
+    QTableWidgetItem,
+    QVBoxLayout,
     QWidget,
 )
 from superqt import QDoubleSlider
@@ -19,6 +29,7 @@ from superqt import QDoubleSlider
 from napari_countersynth.models.conditions import Continuous
 
 WARNING_COLOUR = "#e08a00"
+GOOD_COLOUR = "#3a9d5d"
 _SWEEP_MS = 6000
 _FRAME_MS = 16
 
@@ -31,23 +42,73 @@ def plain_label(text: str = "") -> QLabel:
     return label
 
 
+def plain_tooltip(text: str) -> str:
+    """Qt reads a tooltip as markup if it looks like it, so users' text is escaped, which also makes it wrap."""
+    return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>"
+
+
+def tint(label: QLabel, colour: str) -> None:
+    label.setStyleSheet(f"color: {colour}" if colour else "")
+
+
+def button(text: str, hint: str, action: Callable[[], object]) -> QPushButton:
+    made = QPushButton(text)
+    made.setToolTip(hint)
+    # Space and Enter would otherwise press it again, long after it was clicked.
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def row(*members: QWidget | QLayout) -> QBoxLayout:
+    return _filled(QHBoxLayout(), members)
+
+
+def column(*members: QWidget | QLayout | None) -> QBoxLayout:
+    """None takes up the spare room."""
+    return _filled(QVBoxLayout(), members)
+
+
+def _filled(layout: QBoxLayout, members: Sequence[QWidget | QLayout | None]) -> QBoxLayout:
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for member in members:
+        if member is None:
+            layout.addStretch()
+        elif isinstance(member, QLayout):
+            layout.addLayout(member)
+        else:
+            layout.addWidget(member, int(isinstance(member, Table)))
+    return layout
+
+
 class Toggle(QWidget):
-    """A row of buttons, of which one is down."""
+    """Rows of buttons, of which one is down."""
 
     chosen = Signal(object)
 
-    def __init__(self, levels: Sequence[str], title: str = "") -> None:
+    def __init__(
+        self, levels: Sequence[str], title: str = "", hints: Mapping[str, str] | None = None, columns: int = 6
+    ) -> None:
         super().__init__()
         self.buttons = {level: QPushButton(level.replace("&", "&&"), checkable=True) for level in levels}  # type: ignore[call-overload]
         self._group = QButtonGroup(self)
-        layout = QHBoxLayout(self)
+        layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
         if title:
-            layout.addWidget(plain_label(title))
-        for index, button in enumerate(self.buttons.values()):
-            self._group.addButton(button, index)
-            layout.addWidget(button, 1)
+            layout.addWidget(plain_label(title), 0, 0)
+        for index, (level, each) in enumerate(self.buttons.items()):
+            each.setToolTip((hints or {}).get(level, ""))
+            each.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+            self._group.addButton(each, index)
+            layout.addWidget(each, index // columns, bool(title) + index % columns)
+            layout.setColumnStretch(bool(title) + index % columns, 1)
         self._group.idClicked.connect(self._on_click)
+
+    @property
+    def level(self) -> str:
+        return list(self.buttons)[self._group.checkedId()]
 
     def display(self, level: object) -> None:
         if level in self.buttons:
@@ -55,6 +116,70 @@ class Toggle(QWidget):
 
     def _on_click(self, index: int) -> None:
         self.chosen.emit(list(self.buttons)[index])
+
+
+class Choice(QComboBox):
+    """It never keeps the keyboard, where a shortcut's letter would choose another item."""
+
+    chosen = Signal()
+
+    def __init__(self, hint: str) -> None:
+        super().__init__()
+        self._items: dict[str, object] = {}
+        self.setToolTip(hint)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.activated.connect(self.chosen)
+
+    @property
+    def value(self) -> Any:
+        return self._items.get(self.currentText())
+
+    def offer(self, items: Mapping[str, object], value: object) -> None:
+        if list(items) != list(self._items):
+            self.clear()
+            self.addItems(items)
+        self._items = dict(items)
+        self.setCurrentIndex(next((index for index, each in enumerate(items.values()) if each == value), -1))
+
+
+class Table(QTableWidget):
+    """Read-only rows of text."""
+
+    def __init__(self, widths: Mapping[str, int], numbers_from: int | None = None) -> None:
+        """`widths` are in pixels, by heading, with 0 for the column that takes the rest."""
+        super().__init__(0, len(widths))
+        self._numbers_from = len(widths) if numbers_from is None else numbers_from
+        self.setHorizontalHeaderLabels(widths)
+        headings, sides = self.horizontalHeader(), self.verticalHeader()
+        for index, width in enumerate(widths.values()):
+            headings.resizeSection(index, width) if width else headings.setSectionResizeMode(
+                index, QHeaderView.ResizeMode.Stretch
+            )
+        headings.setSectionsClickable(False)
+        sides.hide()
+        sides.setMinimumSectionSize(1)
+        sides.setDefaultSectionSize(self.fontMetrics().height() + 3)
+        self.setStyleSheet("QHeaderView::section { padding: 1px }")
+        self.setShowGrid(False)
+        self.setWordWrap(False)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        self.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.setMinimumHeight(70)
+
+    def fill(self, rows: Sequence[Sequence[str]]) -> None:
+        self.setRowCount(len(rows))
+        for down, cells in enumerate(rows):
+            for across, text in enumerate(cells):
+                if (item := self.item(down, across)) is None:
+                    self.setItem(down, across, item := QTableWidgetItem())
+                    if across >= self._numbers_from:
+                        item.setTextAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+                item.setText(text)
 
 
 class _TrainedRange(QWidget):
@@ -91,6 +216,9 @@ class NumberSlider(QWidget):
             control.setRange(low, high)
             control.setSingleStep(step)
             control.valueChanged.connect(self._choose)
+            control.setToolTip(f"The {condition.name} to show this brain at")
+        # So that the next key is a shortcut again.
+        self.number.editingFinished.connect(self.number.clearFocus)
         self.slider.setPageStep(5 * step)
         self.play = QPushButton("Play")
         self.play.setCheckable(True)
@@ -103,8 +231,8 @@ class NumberSlider(QWidget):
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setVerticalSpacing(2)
-        for column, widget in enumerate((plain_label(condition.name.capitalize()), self.number, self.play)):
-            layout.addWidget(widget, 0, column)
+        for place, widget in enumerate((plain_label(condition.name.capitalize()), self.number, self.play)):
+            layout.addWidget(widget, 0, place)
         layout.addWidget(self.slider, 1, 0, 1, 3)
         layout.addWidget(_TrainedRange(condition), 2, 0, 1, 3)
 

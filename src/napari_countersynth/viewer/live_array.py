@@ -15,11 +15,10 @@ class LiveArray(NDArrayOperatorsMixin):
     Copies, whether by NumPy, `copy` or napari's Duplicate Layer, are plain arrays that no longer change.
     """
 
-    dtype = np.dtype(np.float32)
     ndim = 3
 
-    def __init__(self, shape: tuple[int, ...], render: Callable[[Box], np.ndarray]) -> None:
-        self.shape, self.size, self._render = shape, int(np.prod(shape)), render
+    def __init__(self, shape: tuple[int, ...], render: Callable[[Box], np.ndarray], dtype: Any = np.float32) -> None:
+        self.shape, self.size, self.dtype, self._render = shape, int(np.prod(shape)), np.dtype(dtype), render
 
     def __repr__(self) -> str:
         return f"<LiveArray of shape {self.shape}>"

@@ -15,8 +15,8 @@ from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.warp import MapName
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK
 from napari_countersynth.viewer.live_array import LiveArray
-from napari_countersynth.viewer.navigation import sliced_axes
-from napari_countersynth.viewer.scan_layers import Placement, display_window
+from napari_countersynth.viewer.navigation import sliced_index
+from napari_countersynth.viewer.scan_layers import CAPTION_KEY, Placement, display_window, setting_caption
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle, MapStyle
 
 _NO_GLYPHS = np.zeros((0, 2, 3))
@@ -27,9 +27,11 @@ Volumes = dict[MapName, np.ndarray]
 class LiveLayers:
     """One subject's layers. Image layers read `result` whenever napari or a script asks them for data."""
 
-    def __init__(self, viewer: ViewerModel, result: Counterfactual, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, viewer: ViewerModel, result: Counterfactual, original: Image, on_change: Callable[[], None]
+    ) -> None:
         """`on_change` is called when a layer comes, goes, is shown or hidden, or has its colours changed."""
-        self.viewer, self.result, self._on_change = viewer, result, on_change
+        self.viewer, self.result, self._original, self._on_change = viewer, result, original, on_change
         self.layers: dict[str, Layer] = {}
         self._placement = replace(Placement.of(result.subject.scan), synthetic=True, thumbnail=None)
         self._window = display_window(result.subject.scan)
@@ -53,11 +55,13 @@ class LiveLayers:
     def shown_maps(self) -> list[MapName]:
         return [style.map for key, style in STYLES.items() if isinstance(style, MapStyle) and self.is_shown(key)]
 
-    def refresh(self, rendered: Volumes | None = None) -> None:
-        """Bring what is on screen up to date, from whole volumes if they were `rendered` beforehand."""
+    def refresh(self, rendered: Volumes | None = None, of: Counterfactual | None = None) -> None:
+        """Bring what is on screen up to date, from whole volumes if they were `rendered` beforehand, `of` a result."""
         # They may be of a setting just passed, so only this refresh sees them, and never a script.
         self._rendered = rendered or {}
+        caption = setting_caption(of or self.result)
         for layer in self.layers.values():
+            layer.metadata[CAPTION_KEY] = caption
             if isinstance(layer, Image) and layer.visible:
                 layer.refresh(thumbnail=False, highlight=False, extent=False)
         self._rendered = {}
@@ -74,7 +78,14 @@ class LiveLayers:
     def _subscriptions(self) -> list[tuple[Any, Any]]:
         dims, layers = self.viewer.dims.events, self.viewer.layers.events
         moves = [(event, self._draw_glyphs) for event in (dims.point, dims.order, dims.ndisplay)]
-        return [*moves, (layers.removed, self._forget), (layers.inserted, self._label_snapshot)]
+        window = [(event, self._share_window) for event in _window_events(self._original)]
+        return [*moves, *window, (layers.removed, self._forget), (layers.inserted, self._label_snapshot)]
+
+    def _share_window(self, event: Any) -> None:
+        """The original and the counterfactual have one window, so that no change of it passes for one of the brain."""
+        for layer in (self._original, self.layers.get("counterfactual", self._original)):
+            if not np.array_equal(getattr(layer, event.type), value := getattr(event.source, event.type)):
+                setattr(layer, event.type, value)
 
     def _add(self, key: str, *, visible: bool) -> None:
         style = STYLES[key]
@@ -82,10 +93,15 @@ class LiveLayers:
             "name": f"{style.title} ({SYNTHETIC_MARK})",
             "visible": visible,
         }
+        arguments["metadata"][CAPTION_KEY] = setting_caption(self.result)
         layer: Layer
         if isinstance(style, MapStyle):
             data = LiveArray(self._placement.axes.shape, lambda box: self._render(style.map, box))
             layer = Image(data, **arguments, **style.layer_arguments(self._window))
+            if key == "counterfactual":
+                layer.contrast_limits, layer.gamma = self._original.contrast_limits, self._original.gamma
+                for event in _window_events(layer):
+                    event.connect(self._share_window)
             layer.events.contrast_limits.connect(self._announce)
             layer.events.colormap.connect(self._announce)
         else:
@@ -118,17 +134,10 @@ class LiveLayers:
         for key, layer in list(self.layers.items()):
             style = STYLES[key]
             if isinstance(style, GlyphStyle):
-                wanted = (self.result, self._plane(layer)) if layer.visible else None
+                wanted = (self.result, visible_plane(self.viewer, layer)) if layer.visible else None
                 if wanted != self._glyphs_drawn[key]:
                     self._glyphs_drawn[key] = wanted
                     layer.data = style.glyphs(self.result.warp, wanted[1]) if wanted else _NO_GLYPHS
-
-    def _plane(self, layer: Layer) -> Plane | None:
-        across = sliced_axes(self.viewer)
-        if not across:
-            return None
-        index = np.round(layer.world_to_data(self.viewer.dims.point)[across[0]])
-        return Plane(across[0], int(np.clip(index, 0, self._placement.axes.shape[across[0]] - 1)))
 
     def _forget(self, event: Any) -> None:
         self.layers = {key: layer for key, layer in self.layers.items() if layer is not event.value}
@@ -138,6 +147,16 @@ class LiveLayers:
         for key, layer in self.layers.items():
             if event.value.source.parent is not None and event.value.source.parent() is layer:
                 event.value.name = f"{STYLES[key].title}, {self.result.description} ({SYNTHETIC_MARK})"
+                event.value.metadata[CAPTION_KEY] = setting_caption(self.result)
 
     def _announce(self) -> None:
         self._on_change()
+
+
+def visible_plane(viewer: ViewerModel, layer: Layer) -> Plane | None:
+    index = sliced_index(viewer, layer)
+    return Plane(*index) if index else None
+
+
+def _window_events(layer: Image) -> tuple[Any, Any]:
+    return layer.events.contrast_limits, layer.events.gamma

@@ -2,11 +2,13 @@
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Image
+from napari.layers import Image, Layer
 
-from napari_countersynth.viewer.scan_layers import placement_of
+from napari_countersynth.viewer.scan_layers import PLACEMENT_KEY, placement_of
 
 VIEWS = ("axial", "coronal", "sagittal", "3D")
+PLANES = VIEWS[:3]
+CONVENTIONS = ("radiological", "neurological")
 _DIMS_ORDER = {"axial": (0, 1, 2), "coronal": (1, 0, 2), "sagittal": (2, 0, 1), "3D": (0, 1, 2)}
 _ENDS = ("SI", "AP", "RL")
 """The sides at the start and the end of each view axis."""
@@ -20,10 +22,42 @@ def set_view(viewer: ViewerModel, view: str) -> None:
         viewer.reset_view()
 
 
+def set_convention(viewer: ViewerModel, convention: str) -> None:
+    """A sagittal plane has no left and right to swap, and a 3D view must never be mirrored."""
+    mirrored = convention == "neurological" and current_view(viewer) in ("axial", "coronal")
+    viewer.scene.camera.orientation2d = ("down", "left" if mirrored else "right")
+
+
 def sliced_axes(viewer: ViewerModel) -> list[int]:
     """The view axes that are not on screen. Another layer may have added leading dimensions."""
     extra = viewer.dims.ndim - 3
     return [axis - extra for axis in viewer.dims.not_displayed if axis >= extra]
+
+
+def sliced_index(viewer: ViewerModel, layer: Layer) -> tuple[int, int] | None:
+    """The view axis that the plane on screen cuts, and the index of `layer` on it. None in 3D."""
+    across = sliced_axes(viewer)
+    if not across:
+        return None
+    index = np.round(layer.world_to_data(viewer.dims.point)[across[0]])
+    return across[0], int(np.clip(index, 0, layer.metadata[PLACEMENT_KEY].axes.shape[across[0]] - 1))
+
+
+def seen_layers(viewer: ViewerModel) -> list[Layer]:
+    """The visible layers, from the topmost image that hides all beneath it."""
+    shown = [layer for layer in viewer.layers if layer.visible]
+    if viewer.dims.ndisplay == 3 or viewer.canvas.grid.enabled:
+        return shown
+    return shown[max((index for index, layer in enumerate(shown) if is_opaque(layer)), default=0) :]
+
+
+def is_opaque(layer: Layer) -> bool:
+    return (
+        isinstance(layer, Image)
+        and layer.opacity == 1
+        and layer.blending not in ("additive", "minimum", "multiplicative")
+        and layer.colormap.colors[:, 3].min() == 1
+    )
 
 
 def current_view(viewer: ViewerModel) -> str | None:

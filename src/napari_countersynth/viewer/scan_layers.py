@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +13,21 @@ from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.orientation import VIEW_AXES, Reorientation
 from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
+from napari_countersynth.models.conditions import describe
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
-    from napari.layers import Image, Layer
+    from napari.layers import Layer
+
+    from napari_countersynth.counterfactual.result import Counterfactual
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 PLACEMENT_KEY = "countersynth"
+CAPTION_KEY = "countersynth_caption"
+"""In a layer's metadata: what a canvas says while the layer can be seen."""
+LABELS_OPACITY = 0.4
+_LABELS_NAME = re.compile(r"seg|parc|label|mask|lesion|roi|atlas", re.IGNORECASE)
 _SPARSELY = (slice(None, None, 7),) * 3
 
 
@@ -38,12 +46,13 @@ class Placement:
     space_code: int
     thumbnail: np.ndarray | None
     """A few of the voxels, to tell when other code has flipped the data but kept its metadata."""
+    label: str | None = None
 
     @classmethod
     def of(cls, scan: Scan) -> "Placement":
         axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
         thumbnail = axes.apply(scan.data)[_SPARSELY].copy()
-        return cls(axes, scan.synthetic, scan.path, scan.file_sha256, scan.space_code, thumbnail)
+        return cls(axes, scan.synthetic, scan.path, scan.file_sha256, scan.space_code, thumbnail, scan.label)
 
     def fits(self, data: Any) -> bool:
         """False for data that was cropped or flipped. Filtered or rescaled data still fits."""
@@ -65,7 +74,7 @@ class Placement:
             "scale": scale,
             "translate": centre_ipl_mm - scale * centre,
             "units": ("mm",) * 3,
-            "axis_labels": ("S to I", "A to P", "R to L"),
+            "axis_labels": ("S–I", "A–P", "R–L"),
             "metadata": {PLACEMENT_KEY: self},
         }
 
@@ -81,9 +90,8 @@ def display_window(scan: Scan) -> tuple[float, float]:
 
 def scan_layer_data(scan: Scan) -> LayerData:
     placement = Placement.of(scan)
-    name = re.sub(r"\.\w+(\.gz)?$", "", scan.path.name, flags=re.IGNORECASE) if scan.path else "scan"
     arguments = {
-        "name": f"{name} ({SYNTHETIC_MARK})" if scan.synthetic else name,
+        "name": f"{scan.name} ({SYNTHETIC_MARK})" if scan.synthetic else scan.name,
         "contrast_limits": display_window(scan),
         "interpolation2d": "linear",
         "rendering": "attenuated_mip",
@@ -96,6 +104,23 @@ def scan_layer_data(scan: Scan) -> LayerData:
     )
 
 
+def labels_layer_data(labels: Scan) -> LayerData:
+    data, arguments, _ = scan_layer_data(labels)
+    kept = {name: arguments[name] for name in ("name", "scale", "translate", "units", "axis_labels", "metadata")}
+    return data.astype(np.uint16 if data.max() < 2**16 else np.int32), kept | {"opacity": LABELS_OPACITY}, "labels"
+
+
+def file_layer_data(scan: Scan) -> LayerData:
+    """Labels where both the name and the voxels say so, and otherwise an image."""
+    if _LABELS_NAME.search(scan.name):
+        lines = scan.data[::2, ::2]
+        labelled = lines[..., 1:] > 0
+        is_patchy = labelled.any() and (lines[..., 1:] == lines[..., :-1])[labelled].mean() > 0.4
+        if is_patchy and scan.data.min() == 0 and not (scan.data % 1).any():
+            return labels_layer_data(scan)
+    return scan_layer_data(scan)
+
+
 def placement_of(data: Any, metadata: dict[str, Any]) -> Placement | None:
     """None for another plugin's layer, and for one of ours whose data has since been cropped or flipped."""
     placement = metadata.get(PLACEMENT_KEY)
@@ -106,26 +131,48 @@ def is_synthetic(layer: "Layer") -> bool:
     return getattr(layer.metadata.get(PLACEMENT_KEY), "synthetic", False)
 
 
+def shares_grid(layer: "Layer", other: "Layer") -> bool:
+    """Whether both hold scans whose voxels lie in the same places."""
+    first, second = (each.metadata.get(PLACEMENT_KEY) for each in (layer, other))
+    if not (isinstance(first, Placement) and isinstance(second, Placement)):
+        return False
+    same_shape = first.axes.shape == second.axes.shape == tuple(layer.data.shape)
+    return same_shape and np.allclose(first.axes.affine, second.axes.affine, atol=1e-3)
+
+
+def caption_of(layer: "Layer") -> str:
+    """Its own caption, or else the mark over its name. A real layer needs none."""
+    if CAPTION_KEY in layer.metadata or not is_synthetic(layer):
+        return layer.metadata.get(CAPTION_KEY, "")
+    return "\n".join([SYNTHETIC_MARK, *textwrap.wrap(layer.name.replace(f"({SYNTHETIC_MARK})", ""), 22)])
+
+
+def setting_caption(result: "Counterfactual") -> str:
+    mark = SYNTHETIC_MARK + (", extrapolated" if result.extrapolated else "")
+    return f"{mark}\n{describe(result.target)}\nfrom {describe(result.subject.own)}"
+
+
 def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:
     place = placement_of(data, metadata)
     if place is None:
         raise UnknownGeometry("This layer has no known orientation, and a guess could mirror the brain.")
     voxels = place.axes.undo(np.asarray(data)).copy(order="K")
-    return Scan(voxels, place.axes.stored_affine, place.synthetic, place.path, place.file_sha256, place.space_code)
+    affine = place.axes.stored_affine
+    return Scan(voxels, affine, place.synthetic, place.path, place.file_sha256, place.space_code, place.label)
 
 
-def source_file(layer: "Image") -> Path | None:
+def source_file(layer: "Layer") -> Path | None:
     """The file that another reader made `layer` from, if it is one that holds an affine."""
     # Our own layer, once it no longer fits its placement, is no longer what its file holds.
     path = None if PLACEMENT_KEY in layer.metadata else layer.source.path
     return Path(path) if path and path.lower().endswith(SUFFIXES) and Path(path).is_file() else None
 
 
-def has_geometry(layer: "Image") -> bool:
+def has_geometry(layer: "Layer") -> bool:
     return placement_of(layer.data, layer.metadata) is not None or source_file(layer) is not None
 
 
-def scan_from_layer(layer: "Image") -> Scan:
+def scan_from_layer(layer: "Layer") -> Scan:
     """The layer's scan: by our own record of its affine, or else read again from its file. Never a guess."""
     if placement_of(layer.data, layer.metadata) is None and (path := source_file(layer)):
         scan = load(path)

@@ -2,11 +2,24 @@
 
 from functools import partial
 
-from qtpy.QtWidgets import QGroupBox, QPushButton, QVBoxLayout
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QGroupBox
+from superqt import QElidingLabel
 
+from napari_countersynth.models.bundle import Model
 from napari_countersynth.models.conditions import Categorical, Continuous, Value, extrapolated
-from napari_countersynth.viewer.controls import WARNING_COLOUR, NumberSlider, Toggle, plain_label
+from napari_countersynth.viewer.controls import (
+    WARNING_COLOUR,
+    NumberSlider,
+    Toggle,
+    button,
+    column,
+    plain_tooltip,
+    row,
+    tint,
+)
 from napari_countersynth.viewer.session import Session
+from napari_countersynth.viewer.shortcuts import tooltip
 
 
 class SettingPanel(QGroupBox):
@@ -14,42 +27,53 @@ class SettingPanel(QGroupBox):
         super().__init__("Counterfactual")
         self._session = session
         self.controls: dict[str, NumberSlider | Toggle] = {}
-        self.reset = QPushButton("Reset")
-        self.reset.setToolTip("Back to the person's own values, which give the original scan")
-        self.reset.clicked.connect(self._reset)
-        self.note = plain_label()
-        self.note.setStyleSheet(f"color: {WARNING_COLOUR}")
-        self._layout = QVBoxLayout(self)
-        self._layout.addWidget(self.reset)
-        self._layout.addWidget(self.note)
+        self.reset = button("Reset", f"{tooltip('reset')}, which give the original scan", self._reset)
+        self.note = QElidingLabel()
+        self.note.setTextFormat(Qt.TextFormat.PlainText)
+        tint(self.note, WARNING_COLOUR)
+        self._model: Model | None = None
+        last = row(self.reset, self.note)
+        last.setStretch(1, 1)
+        self._layout = column(last)
+        self._layout.setContentsMargins(4, 6, 4, 0)
+        self.setLayout(self._layout)
+        self.setMinimumWidth(1)  # a long name in the title must not widen the dock
         session.opened.connect(self._rebuild)
         session.setting_changed.connect(self._follow)
         self._rebuild()
 
     def _rebuild(self) -> None:
+        """The controls stay while no subject is open, so that nothing jumps between two cases of a worklist."""
+        model, original = self._session.model, self._session.original
         for control in self.controls.values():
-            control.hide()
-            control.deleteLater()
-        model = self._session.model
-        self.controls = {}
-        for row, condition in enumerate(model.card.conditions if model else ()):
-            control = (
-                Toggle(condition.levels, condition.name.capitalize())
-                if isinstance(condition, Categorical)
-                else NumberSlider(condition)
-            )
-            control.chosen.connect(partial(_set, self._session, condition.name))
-            self._layout.insertWidget(row, control)
-            self.controls[condition.name] = control
-        original = self._session.original
+            if isinstance(control, NumberSlider):
+                control.stop()
+        if model and model is not self._model:
+            self._build(model)
         self.setTitle(f"Counterfactual of {original.name.replace('&', '&&')}" if original else "Counterfactual")
         self.setEnabled(model is not None)
         self._follow()
 
+    def _build(self, model: Model) -> None:
+        for control in self.controls.values():
+            control.hide()
+            control.deleteLater()
+        self._model, self.controls = model, {}
+        for place, condition in enumerate(model.card.conditions):
+            if isinstance(condition, Categorical):
+                hint = tooltip("other_sex") if condition.name == "sex" else plain_tooltip(f"Change {condition.name}")
+                control = Toggle(condition.levels, condition.name.capitalize(), dict.fromkeys(condition.levels, hint))
+            else:
+                control = NumberSlider(condition)
+            control.chosen.connect(partial(_set, self._session, condition.name))
+            self._layout.insertWidget(place, control)
+            self.controls[condition.name] = control
+
     def _follow(self) -> None:
         session, setting = self._session, self._session.setting
-        for name, control in self.controls.items():
-            control.display(setting[name])
+        for name, value in setting.items():
+            if name in self.controls:
+                self.controls[name].display(value)
         conditions = session.model.card.conditions if session.model else []
         beyond = extrapolated(conditions, session.own, setting)
         spans = [
@@ -57,8 +81,7 @@ class SettingPanel(QGroupBox):
             for c in conditions
             if c.name in beyond and isinstance(c, Continuous) and c.trained_range
         ]
-        # A blank line holds the place, so the controls do not jump as the note comes and goes.
-        self.note.setText(f"Extrapolated: trained on {', '.join(spans)}" if spans else " ")
+        self.note.setText(f"Extrapolated: trained on {', '.join(spans)}" if spans else "")
 
     def _reset(self) -> None:
         for control in self.controls.values():

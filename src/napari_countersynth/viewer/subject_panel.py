@@ -1,5 +1,6 @@
 """Choose the scan and the model, and say who was scanned."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,28 @@ from magicgui import widgets
 from napari.components import ViewerModel
 from napari.layers import Image
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFileDialog, QGroupBox, QVBoxLayout
+from qtpy.QtWidgets import QWidget
 
+from napari_countersynth.cohorts.demographics import Demographics, read_demographics
 from napari_countersynth.devices import available_devices
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.orientation import affine_from_axes
-from napari_countersynth.imaging.reading import SUFFIXES
 from napari_countersynth.imaging.sample import SAMPLE_PATH, SAMPLE_SETTING
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.bundle import Model, load_model
 from napari_countersynth.models.conditions import Categorical, Condition, Setting
+from napari_countersynth.viewer.comparer import FOLLOW_UP
+from napari_countersynth.viewer.controls import column, plain_label
+from napari_countersynth.viewer.file_dialogs import ask_for_folder, ask_for_scan
 from napari_countersynth.viewer.live_array import LiveArray
-from napari_countersynth.viewer.scan_layers import UnknownGeometry, has_geometry, placement_of
+from napari_countersynth.viewer.scan_layers import (
+    PLACEMENT_KEY,
+    UnknownGeometry,
+    has_geometry,
+    placement_of,
+    shares_grid,
+    source_file,
+)
 
 _AXES_HINT = (
     "The side that each array axis runs towards, from L/R, A/P and S/I. "
@@ -28,7 +39,7 @@ _AXES_HINT = (
 )
 
 
-class SubjectPanel(QGroupBox):
+class SubjectPanel(QWidget):
     file_chosen = Signal(Path)
     model_chosen = Signal(Path)
     start_requested = Signal()
@@ -36,10 +47,11 @@ class SubjectPanel(QGroupBox):
     edited = Signal()
 
     def __init__(self, viewer: ViewerModel) -> None:
-        super().__init__("Subject")
+        super().__init__()
         self._viewer, self.model = viewer, load_model()
         self.layer = widgets.ComboBox(label="Scan", choices=self._image_layers, tooltip="Any 3D image layer")
-        self.open_file = widgets.PushButton(text="Open…", tooltip="Open a T1 as NIfTI or MGZ")
+        self.open_file = widgets.PushButton(text="Open…", tooltip="Open a T1 as NIfTI, MGZ, NRRD, MetaImage or DICOM")
+        self.open_folder = widgets.PushButton(text="DICOM…", tooltip="Open a DICOM folder, and choose its series")
         self.open_sample = widgets.PushButton(text="Sample", tooltip="Colin27, a man of 28")
         self.axes = widgets.LineEdit(label="Axes", tooltip=_AXES_HINT)
         self.voxel_size = widgets.LineEdit(label="Voxel (mm)", tooltip="The voxel's size along each array axis")
@@ -53,22 +65,24 @@ class SubjectPanel(QGroupBox):
         self._form = widgets.Container(
             widgets=[
                 self.layer,
-                _row(self.open_file, self.open_sample),
+                _row(self.open_file, self.open_folder, self.open_sample),
                 self.axes,
                 self.voxel_size,
                 self._model_row,
             ]
         )
         self._form.margins = (0, 0, 0, 0)
-        layout = QVBoxLayout(self)
-        layout.addWidget(self._form.native)
-        layout.addWidget(self.start.native)
+        self.origin = plain_label()
+        """Where the person's values were read from."""
+        self._read = Demographics()
+        self.setLayout(column(self._form.native, self.origin, self.start.native, None))
         self.layer.native.setSizeAdjustPolicy(self.layer.native.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
 
         self._described: Image | None = None
         self.use_model(self.model)
         self.layer.changed.connect(self._on_layer_chosen)
         self.open_file.changed.connect(self._ask_for_file)
+        self.open_folder.changed.connect(self._ask_for_folder)
         self.open_sample.changed.connect(self._choose_sample)
         self.choose_model.changed.connect(self._ask_for_model)
         self.start.changed.connect(self._request_start)
@@ -82,7 +96,7 @@ class SubjectPanel(QGroupBox):
 
     def use_model(self, model: Model) -> None:
         """Ask for whatever the model's card is conditioned on."""
-        typed, self.model = self.own_values(), model
+        typed, sources, self.model = self.own_values(), self.sources(), model
         self.choose_model.text = model.card.name.replace("&", "&&")
         for entry in self.values.values():
             self._form.remove(entry)
@@ -90,19 +104,28 @@ class SubjectPanel(QGroupBox):
         for entry in self.values.values():
             self._form.insert(self._form.index(self._model_row), entry)
             entry.changed.connect(self._announce_edit)
-        self.fill(typed)
+        self.fill(typed, sources)
 
     def use_device(self, device: str | torch.device | None) -> None:
         if device is not None:
             self.device.value = next(name for name in available_devices() if name.startswith(str(device).lower()))
 
-    def fill(self, own: Setting) -> None:
+    def fill(self, own: Setting, sources: dict[str, str] | None = None, problems: Sequence[str] = ()) -> None:
+        """`sources` says where values were read from."""
+        self._read = Demographics(problems=list(problems))
         for name, entry in self.values.items():
             value = own.get(name, "")
             if isinstance(entry, widgets.ComboBox):
                 entry.value = value if value in entry.choices else ""
             else:
                 entry.value = f"{value:.10g}" if isinstance(value, float) else value or ""
+        self._read.values, self._read.sources = self.own_values(), dict(sources or {})
+        self._show_origin()
+
+    def sources(self) -> dict[str, str]:
+        """Of the values that were read, and have not been edited since."""
+        read, typed = self._read, self.own_values()
+        return {name: source for name, source in read.sources.items() if typed.get(name) == read.values.get(name)}
 
     def own_values(self) -> Setting:
         texts = {name: entry.value.strip() for name, entry in self.values.items()}
@@ -149,7 +172,8 @@ class SubjectPanel(QGroupBox):
     def _on_layers_changed(self, event: Any) -> None:
         self.layer.reset_choices()
         # A scan that was just opened is the one to work on; a duplicate is only a snapshot.
-        if event.type == "inserted" and event.value in self.layer.choices and event.value.source.parent is None:
+        is_opened = event.type == "inserted" and event.value in self.layer.choices and event.value.source.parent is None
+        if is_opened and not (self.layer.value and _was_made_for(event.value, self.layer.value)):
             self.layer.value = event.value
         self._on_layer_chosen()
 
@@ -159,27 +183,49 @@ class SubjectPanel(QGroupBox):
         if layer is not self._described:
             # One person's details must never carry over to the next.
             self._described, self.axes.value, self.voxel_size.value = layer, "", ""
-            place = placement_of(layer.data, layer.metadata) if layer is not None else None
-            self.fill(SAMPLE_SETTING if place and place.path == SAMPLE_PATH.resolve() and not place.synthetic else {})
+            known = _records_of(layer) if layer is not None else Demographics()
+            self.fill(known.values, known.sources, known.problems)
             self.layer_chosen.emit()
 
     def _ask_for_file(self) -> None:
-        patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
-        if path := QFileDialog.getOpenFileName(self, "Open a T1 scan", "", f"Scans ({patterns});;All files (*)")[0]:
-            self.file_chosen.emit(Path(path))
+        if path := ask_for_scan(self, "Open a T1 scan"):
+            self.file_chosen.emit(path)
+
+    def _ask_for_folder(self) -> None:
+        if folder := ask_for_folder(self, "Open a DICOM folder"):
+            self.file_chosen.emit(folder)
 
     def _choose_sample(self) -> None:
         self.file_chosen.emit(SAMPLE_PATH)
 
     def _ask_for_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder"):
-            self.model_chosen.emit(Path(folder))
+        if folder := ask_for_folder(self, "Choose a model's folder"):
+            self.model_chosen.emit(folder)
+
+    def _show_origin(self) -> None:
+        self.origin.setText(str(Demographics(sources=self.sources(), problems=self._read.problems)))
 
     def _announce_edit(self) -> None:
+        self._show_origin()
         self.edited.emit()
 
     def _request_start(self) -> None:
         self.start_requested.emit()
+
+
+def _records_of(layer: Image) -> Demographics:
+    place = placement_of(layer.data, layer.metadata)
+    # A counterfactual that lies beside its original is not of the original's age.
+    path = (None if place.synthetic else place.path) if place else source_file(layer)
+    if path == SAMPLE_PATH.resolve():
+        return Demographics(dict(SAMPLE_SETTING))
+    return read_demographics(path) if path else Demographics()
+
+
+def _was_made_for(layer: Image, original: Image) -> bool:
+    """True of a translation or an aligned follow-up, which no file holds."""
+    place = layer.metadata.get(PLACEMENT_KEY)
+    return shares_grid(layer, original) and (place.label == FOLLOW_UP or (place.synthetic and not place.file_sha256))
 
 
 def _row(*members: Any, label: str = " ") -> widgets.Container:

@@ -1,0 +1,38 @@
+"""Save a label map on a counterfactual's anatomy, with its volumes."""
+
+from pathlib import Path
+
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.files import PathLike, staged, write_csv
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK
+from napari_countersynth.progress import Progress, silent
+from napari_countersynth.review.regions import Regions, RegionVolume, regional_volumes
+
+REGION_FILES = ("counterfactual_labels.nii.gz", "regional_volumes.csv")
+
+
+def save_regions(
+    result: Counterfactual,
+    folder: PathLike,
+    regions: Regions | None = None,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> None:
+    """Write the carried labels on the scan's own grid, and their table: both, or neither."""
+    subject, (labels_file, table_file) = result.subject, REGION_FILES
+    regions = regions or Regions.of(subject)
+    with staged(Path(folder).expanduser(), REGION_FILES, overwrite=overwrite, inputs=[subject.scan.path]) as scratch:
+        progress(0.1, "Measuring the regions")
+        rows: list[list[object]] = [["label", *RegionVolume._fields, "change", "regions"]]
+        for index, (name, *numbers) in zip(regions.measured, regional_volumes(result, regions), strict=True):
+            cells = ["" if number is None else round(number, 4) for number in numbers]
+            rows.append(
+                [regions.values[index], name, *cells, f"{SYNTHETIC_MARK}: {result.description}", regions.source]
+            )
+        write_csv(scratch / table_file, rows)
+        progress(0.5, "Carrying the labels")
+        labels = subject.view_axes.undo(regions.carried(result))
+        image = subject.scan.nifti(labels, f"{SYNTHETIC_MARK} labels: {result.description}")
+        image.header.set_intent("label")
+        image.to_filename(scratch / labels_file)

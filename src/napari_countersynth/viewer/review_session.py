@@ -1,0 +1,249 @@
+"""Go through a worklist in a session, with the next case prepared while this one is judged."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from napari.layers import Layer
+from qtpy.QtCore import QObject, Signal
+
+from napari_countersynth.cohorts.cases import Case
+from napari_countersynth.counterfactual.subject import Subject
+from napari_countersynth.devices import choose_device
+from napari_countersynth.errors import InputError
+from napari_countersynth.files import PathLike
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.models.bundle import Model, ModelSource, load_model
+from napari_countersynth.progress import Progress
+from napari_countersynth.review.plan import COUNTERFACTUAL, Plan
+from napari_countersynth.review.segmentation import segment
+from napari_countersynth.review.worklist import Worklist, prepare_case
+from napari_countersynth.review.worklist_store import Verdict
+from napari_countersynth.viewer.background import Background
+from napari_countersynth.viewer.scan_layers import layer_for_scan, show_only
+
+if TYPE_CHECKING:
+    from napari_countersynth.imaging.dicom_series import Series
+    from napari_countersynth.viewer.session import Session
+
+
+@dataclass
+class _Prepared:
+    """As far as a case got."""
+
+    scan: Scan | None = None
+    subject: Subject | None = None
+    error: Exception | None = None
+
+
+class Review(QObject):
+    """A session's `review`, which `open_worklist` starts.
+
+    Example:
+        >>> review = open_worklist(viewer, "cohort/", split="test")  # doctest: +SKIP
+        >>> review.wait()  # doctest: +SKIP
+        >>> review.mark("accept", "Ventricles look right")  # doctest: +SKIP
+    """
+
+    changed = Signal()
+    refused = Signal(Exception)
+    """The current case could not be prepared. Its scan is shown, if it could be read."""
+
+    def __init__(self, session: "Session") -> None:
+        super().__init__()
+        self.session = session
+        self.worklist: Worklist | None = None
+        self.plan = Plan()
+        self.listing, self.preparing = Background(), Background()
+        self._model: Model | None = None
+        self._device: torch.device | None = None
+        self._prepared: dict[Case, _Prepared] = {}
+        self._in_hand: Case | None = None
+        """The case that is being prepared."""
+        self._shown: Case | None = None
+        self._layer: Layer | None = None
+
+    def open(
+        self,
+        source: PathLike | Worklist,
+        *,
+        plan: Plan | None = None,
+        model: ModelSource = None,
+        device: str | torch.device | None = None,
+        **options: Any,
+    ) -> None:
+        """List a folder or table in the background, and resume. `options` are those of `Worklist`."""
+        loaded, chosen = load_model(model), choose_device(device)
+
+        def begin(worklist: Worklist) -> None:
+            self.close()
+            self.worklist, self._model, self._device = worklist, loaded, chosen
+            verdicts = [verdict for case in worklist if (verdict := worklist.verdict(case)) and verdict.target]
+            resumed = Plan.like(max(reversed(verdicts), key=lambda verdict: verdict.time)) if verdicts else self.plan
+            self.plan = plan or resumed
+            self.go_to(next((index for index, case in enumerate(worklist) if not self.verdict(case)), 0))
+
+        def read(progress: Progress) -> Worklist:
+            progress(0, "Listing the scans")
+            return source if isinstance(source, Worklist) else Worklist(source, progress=progress, **options)
+
+        self.listing.start(read, begin)
+
+    def close(self) -> None:
+        """Leave the worklist. The subject on screen stays."""
+        self.preparing.cancel()
+        self.worklist, self._prepared, self._in_hand, self._shown = None, {}, None, None
+        self.changed.emit()
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the current case is still being prepared."""
+        return self.worklist is not None and self._shown is not self.worklist.current
+
+    @property
+    def failed(self) -> bool:
+        """Whether the current case could not be prepared."""
+        return self._shown is not None and self._prepared[self._shown].error is not None
+
+    def open_cases(self) -> int:
+        return sum(not self.verdict(case) for case in self._open())
+
+    def verdict(self, case: Case | None = None) -> Verdict | None:
+        """On what the plan judges."""
+        return self._open().verdict(case, self.plan.of)
+
+    def go_to(self, index: int) -> None:
+        worklist = self._open()
+        if not 0 <= index < len(worklist):
+            raise InputError(f"The worklist's cases are numbered from 0 to {len(worklist) - 1}, not {index}.")
+        worklist.index, self._shown = index, None
+        near = worklist.cases[max(index - 1, 0) : index + 2] + self._upcoming()
+        self._prepared = {case: prepared for case, prepared in self._prepared.items() if case in near}
+        if worklist.current not in self._prepared:
+            # The last person must not stay on screen under the next one's name.
+            self._clear()
+        self._advance()
+
+    def step(self, by: int = 1) -> None:
+        """Move on, or back, stopping at either end."""
+        worklist = self._open()
+        if 0 <= worklist.index + by < len(worklist):
+            self.go_to(worklist.index + by)
+
+    def set_plan(self, **changes: Any) -> None:
+        """Change the plan's fields, for this case too."""
+        self.plan = replace(self.plan, **changes)
+        if self._is_on_screen() and self.session.ready:
+            self.session.set(**self.plan.target(self.session.subject))
+        self.changed.emit()
+
+    def choose_series(self, series: "Series") -> None:
+        """Say which of the current case's DICOM series is meant."""
+        self._prepared.pop(self._open().current, None)
+        self._shown = None
+        self._prepare(self._open().current, series)
+
+    def mark(self, decision: str, note: str = "", *, advance: bool = True) -> Verdict:
+        """Save a verdict on what is on screen, and go to the next case that has none."""
+        worklist, session = self._open(), self.session
+        if self.waiting or session.preparation.busy:
+            raise InputError("This case is still being prepared, so it has no verdict yet.")
+        if not self._is_on_screen() and (session.ready or self._layer is not None):
+            raise InputError("The scan on screen is not the worklist's. Choose the case in the list again.")
+        if not session.ready and decision == "accept":
+            raise InputError("This case gave nothing to accept. Reject it, or mark it unsure.")
+        verdict = worklist.mark(decision, note, session.counterfactual if session.ready else None)
+        if advance and (upcoming := self._upcoming()):
+            self.go_to(worklist.cases.index(upcoming[0]))
+        self.changed.emit()
+        return verdict
+
+    def set_note(self, note: str) -> None:
+        """Change the note of the current case's verdict."""
+        self._open().set_note(note, of=self.plan.of)
+        self.changed.emit()
+
+    def wait(self) -> None:
+        """Block until the current case is on screen. Raises `InputError` if it could not be prepared."""
+        if self.listing.busy or self.worklist is None:
+            self.listing.wait()
+        while self.waiting:
+            self.preparing.finish()
+        if (error := self._prepared[self._open().current].error) and not self.session.model:
+            raise error
+        self.session.wait()
+
+    def _open(self) -> Worklist:
+        if self.worklist is None:
+            raise InputError("No worklist is open.")
+        return self.worklist
+
+    def _is_on_screen(self) -> bool:
+        session, layer = self.session, self._layer
+        if self.worklist is None or self.waiting or layer is None:
+            return False
+        return session.original is layer if session.model else layer.visible and layer in session.viewer.layers
+
+    def _upcoming(self) -> list[Case]:
+        """The next case without a verdict, if there is one, going round to the start."""
+        worklist = self._open()
+        later = worklist.cases[worklist.index + 1 :] + worklist.cases[: worklist.index]
+        return next(([case] for case in later if not self.verdict(case)), [])
+
+    def _advance(self) -> None:
+        """Show the current case if it is ready, and prepare whichever will be needed soonest."""
+        worklist = self._open()
+        if self.waiting and worklist.current in self._prepared:
+            self._show(worklist.current)
+        needed = [worklist.current, *self._upcoming(), *worklist.cases[worklist.index + 1 :][:1]]
+        case = next((case for case in needed if case not in self._prepared), None)
+        if case and not (case is self._in_hand and self.preparing.busy):
+            self._prepare(case)
+        self.changed.emit()
+
+    def _prepare(self, case: Case, series: "Series | None" = None) -> None:
+        model, device = self._model, self._device
+
+        def prepare(progress: Progress) -> _Prepared:
+            prepared = _Prepared()
+            try:
+                progress(0, "Reading")
+                prepared.scan = case.load(series)
+                prepared.subject = prepare_case(case, scan=prepared.scan, model=model, device=device, progress=progress)
+                segment(prepared.subject.aligned)
+            # Whatever goes wrong with one case, the others must still be reachable.
+            except Exception as error:
+                prepared.error = error
+            return prepared
+
+        def deliver(prepared: _Prepared) -> None:
+            self._prepared[case] = prepared
+            self._advance()
+
+        self._in_hand = case
+        self.preparing.start(prepare, deliver)
+
+    def _clear(self) -> None:
+        """Take the last case's layers away, with any that were made from it, so that memory stays level."""
+        layers, layer, self._layer = self.session.viewer.layers, self._layer, None
+        made = list(self.session.comparison.images.values()) if layer and self.session.original is layer else []
+        with layers.batched_update():
+            self.session.close()
+            for each in [layer, *made]:
+                if each in layers:
+                    layers.remove(each)
+
+    def _show(self, case: Case) -> None:
+        prepared, session = self._prepared[case], self.session
+        verdict, self._shown = self.verdict(case), case
+        with session.viewer.layers.batched_update():
+            self._clear()
+            if subject := prepared.subject:
+                is_same = verdict and verdict.of == COUNTERFACTUAL and verdict.target.keys() == subject.own.keys()
+                session.open_prepared(subject, **(verdict.target if verdict and is_same else self.plan.target(subject)))
+                self._layer = session.original
+            elif prepared.scan:
+                self._layer = layer_for_scan(session.viewer, prepared.scan)
+                show_only(session.viewer, self._layer)
+        if prepared.error:
+            self.refused.emit(prepared.error)
