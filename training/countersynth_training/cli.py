@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from countersynth_training.translation import commands as translation
 from napari_countersynth.commands import run_command
 
 
@@ -68,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (prepare, train, evaluate):
         command.add_argument("--out", type=Path, required=True, help="the folder to write")
         command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    translation.add_commands(commands)
     return parser
 
 

@@ -76,12 +76,11 @@ def list_cohort(folder: Path, table: Path | None = None, sex_codes: Mapping[str,
 def assign_splits(entries: Sequence[Entry], seed: int) -> dict[str, str]:
     """Each person's split: the table's, or else about 80:10:10 by a hash, so that it holds when the cohort grows."""
     stated = {entry.person: entry.values["split"] for entry in entries if "split" in entry.values}
-    if stated:
-        return stated
-    draws = {
-        e.person: int.from_bytes(hashlib.sha256(f"{seed}{id_tokens(e.person)}".encode()).digest()) / 2**256
-        for e in entries
-    }
+    return stated or drawn_splits([entry.person for entry in entries], seed)
+
+
+def drawn_splits(people: Iterable[str], seed: int) -> dict[str, str]:
+    draws = {p: int.from_bytes(hashlib.sha256(f"{seed}{id_tokens(p)}".encode()).digest()) / 2**256 for p in people}
     splits = {
         p: "test" if draw < _HELD_OUT_SHARE else "val" if draw > 1 - _HELD_OUT_SHARE else "train"
         for p, draw in draws.items()

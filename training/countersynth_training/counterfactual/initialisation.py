@@ -10,9 +10,9 @@ from countersynth_training.counterfactual.additive_mask import TRAINABLE_ARCHITE
 from countersynth_training.counterfactual.anatomy import AnatomyLoss
 from countersynth_training.counterfactual.examples import Examples
 from countersynth_training.counterfactual.objective import Objective
-from countersynth_training.counterfactual.optimisers import to_channels_last
 from countersynth_training.counterfactual.population import anchor_steps, population_fields
 from countersynth_training.counterfactual.recipe import Recipe
+from countersynth_training.optimisation import to_channels_last
 from napari_countersynth.models.anatomical import AnatomicalUNet
 from napari_countersynth.models.conditions import field_slices
 from napari_countersynth.models.generator import PopulationField

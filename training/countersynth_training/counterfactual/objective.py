@@ -17,6 +17,7 @@ from countersynth_training.counterfactual.discriminator import Discriminator
 from countersynth_training.counterfactual.examples import Example, random_target
 from countersynth_training.counterfactual.recipe import Recipe
 from countersynth_training.counterfactual.synthesis import roughness, synthesise
+from countersynth_training.optimisation import autocast
 from napari_countersynth.fields.calculus import blur
 from napari_countersynth.fields.sampling import sample
 from napari_countersynth.models.conditions import Categorical, Setting
@@ -42,7 +43,7 @@ class Objective(nn.Module):
         rngs = [np.random.default_rng(example.seed) for example in examples]
         targets = [self._targets(rng, example.own, adversarial) for rng, example in zip(rngs, examples, strict=True)]
         images = torch.stack([example.image for example in examples])
-        with self._autocast(images.device):
+        with autocast(self.recipe.precision, images.device):
             prediction = self.generator(
                 images,
                 self.generator.encoded([example.own for example in examples]),
@@ -58,11 +59,6 @@ class Objective(nn.Module):
             changes = prediction.change[:, 0] if adversarial else None
             losses |= self._adversarial(rngs, examples, changes, [first for first, *_ in targets], r1 and adversarial)
         return losses
-
-    def _autocast(self, device: torch.device) -> torch.autocast:
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        enabled = self.recipe.precision == "bfloat16" or (self.recipe.precision == "auto" and native)
-        return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
     def _targets(self, rng: Rng, own: Setting, adversarial: bool) -> list[Setting]:
         """The first is the counterfactual. An additive mask is also asked to leave its input alone."""
@@ -103,13 +99,13 @@ class Objective(nn.Module):
         weights, discriminator = self.recipe.adversarial, self.discriminator
         assert weights
         real = torch.stack([self.augmented(*each) for each in zip(rngs, examples, strict=True)]).requires_grad_(r1)
-        with self._autocast(real.device):
+        with autocast(self.recipe.precision, real.device):
             on_real = discriminator(real)
         losses = {"discriminator/classification": discriminator.classification_loss(on_real, [e.own for e in examples])}
         if changes is not None:
             fake = torch.stack([self.augmented(*each) for each in zip(rngs, examples, changes, strict=True)])
             frozen = {name: parameter.detach() for name, parameter in discriminator.named_parameters()}
-            with self._autocast(real.device):
+            with autocast(self.recipe.precision, real.device):
                 on_fake = discriminator(fake.detach())
                 for_generator = torch.func.functional_call(discriminator, frozen, fake)
             losses["discriminator/realism"] = F.softplus(-on_real[:, 0]) + F.softplus(on_fake[:, 0])

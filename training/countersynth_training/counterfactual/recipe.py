@@ -1,9 +1,8 @@
 """Everything that decides a training run, read from a TOML file."""
 
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -20,11 +19,13 @@ from pydantic import (
 
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.cohorts.table import column_name, number
+from countersynth_training.optimisation import Precision
+from countersynth_training.recipes import load_recipe
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.template import Grid
 from napari_countersynth.models.anatomical import REGIONS
-from napari_countersynth.models.bundle import summarise
 from napari_countersynth.models.conditions import AGE, SEX, Categorical, Condition, Continuous
+from napari_countersynth.models.storage import summarise
 
 RECIPE_FOLDER = Path(__file__).parent / "recipes"
 _MAX_LEVELS = 8
@@ -91,7 +92,7 @@ class Recipe(_Section, frozen=True):
     smoothness: NonNegativeFloat = 1.0
     vary_scanner: bool = False
     """Whether inputs are made to look like other scanners' and patients' scans."""
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    precision: Precision = "auto"
     validations: PositiveInt = 30
     checkpoint_steps: PositiveInt = 20
     adversarial: Adversarial | None = None
@@ -133,42 +134,8 @@ class Recipe(_Section, frozen=True):
         return self.model_copy(update={"conditions": tuple(conditions)})
 
 
-def recipe_names() -> list[str]:
-    return sorted(path.stem for path in RECIPE_FOLDER.glob("*.toml"))
-
-
 def read_recipe(source: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """A built-in recipe or a TOML file, changed by `overrides` such as "grid.spacing_mm=4.2"."""
-    try:
-        fields = _fields(source)
-        for override in overrides:
-            fields = _merged(fields, tomllib.loads(override))
-        return Recipe.model_validate(fields)
-    except ValidationError as error:
-        raise InputError(f"The recipe '{source}' is not valid: {summarise(error)}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"The recipe '{source}', or a --set value, is not TOML (text needs quotes): {error}"
-        ) from error
-
-
-def _fields(source: str | Path) -> dict[str, Any]:
-    """A file's settings, over those of the built-in recipe that it names as its `base`."""
-    path = RECIPE_FOLDER / f"{source}.toml" if source in recipe_names() else Path(source)
-    if not path.is_file():
-        raise InputError(f"The recipe '{source}' is neither a file nor one of: {', '.join(recipe_names())}.")
-    fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    base = fields.pop("base", None)
-    if base is not None and base not in recipe_names():
-        raise InputError(f"A recipe's base must be one of {', '.join(recipe_names())}, not '{base}'.")
-    return _merged(_fields(base), fields) if base else fields
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
-        for key, value in changes.items()
-    }
+    return load_recipe(Recipe, RECIPE_FOLDER, source, overrides)
 
 
 def _inferred(cohort: Cohort, name: str) -> Condition:

@@ -17,15 +17,10 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from countersynth_training.checkpoints import CHECKPOINT_FILE, restore, save_checkpoint
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.counterfactual.card import training_card
-from countersynth_training.counterfactual.checkpoint import (
-    CHECKPOINT_FILE,
-    RunState,
-    read_state,
-    restore,
-    save_checkpoint,
-)
+from countersynth_training.counterfactual.checkpoint import RunState, read_state
 from countersynth_training.counterfactual.examples import Example, Examples
 from countersynth_training.counterfactual.initialisation import build_objective, warm_start
 from countersynth_training.counterfactual.optimisers import Optimisers
@@ -34,7 +29,8 @@ from countersynth_training.counterfactual.validation import Validator
 from countersynth_training.devices import training_device
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable
-from napari_countersynth.models.bundle import CARD_FILE, WEIGHTS_FILE, Model
+from napari_countersynth.models.bundle import Model
+from napari_countersynth.models.storage import CARD_FILE, WEIGHTS_FILE
 
 MODEL_FOLDER = "model"
 _MAX_GRADIENT_NORM = 5.0
@@ -109,7 +105,7 @@ class Trainer:
         with SummaryWriter(out / "tensorboard", purge_step=state.step + 1) as log:
             if not self.steps:
                 self._validate(validator, state, log, out, command)
-                save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimisers)
+                save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimisers.members)
             bar = tqdm(self.batches(state.step), "Training", self.steps, initial=state.step, unit="step")
             for step, examples in bar:
                 state.step = step + 1
@@ -118,7 +114,7 @@ class Trainer:
                 if state.step in validation_steps:
                     bar.set_postfix(validation=self._validate(validator, state, log, out, command))
                 if state.step in validation_steps or state.step % self.recipe.checkpoint_steps == 0:
-                    save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimisers)
+                    save_checkpoint(out / CHECKPOINT_FILE, state, self.objective, self.optimisers.members)
 
     def batches(self, first_step: int) -> Iterator[tuple[int, list[Example]]]:
         """Each remaining step, with this process's share of its batch."""
@@ -169,7 +165,7 @@ class Trainer:
                     f"{out} holds a run with another recipe or cohort. Choose another folder, or --overwrite."
                 )
             state = stored
-            restore(path, self.objective, self.optimisers)
+            restore(path, self.objective, self.optimisers.members)
         else:
             check_writable(out / MODEL_FOLDER, [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
             warm_start(self.objective, self.training)
@@ -179,7 +175,7 @@ class Trainer:
             if steps.sum():
                 raise InputError(f"The processes found different checkpoints. All machines must share {out}.")
         if not resuming and not self.rank:
-            save_checkpoint(path, state, self.objective, self.optimisers)
+            save_checkpoint(path, state, self.objective, self.optimisers.members)
         return state
 
     def _validate(self, validator: Validator, state: RunState, log: SummaryWriter, out: Path, command: str) -> float:

@@ -1,0 +1,69 @@
+"""A run's whole state in one safetensors file, replaced atomically."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from napari_countersynth.errors import InputError
+from napari_countersynth.files import staged_file
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+_FORMAT_VERSION = 1
+
+
+class State(BaseModel, ser_json_inf_nan="constants"):
+    """Whatever is not a tensor."""
+
+    format_version: int = _FORMAT_VERSION
+
+
+StateType = TypeVar("StateType", bound=State)
+
+
+def save_checkpoint(path: Path, state: State, networks: nn.Module, optimisers: Sequence[Optimizer] = ()) -> None:
+    tensors = {f"networks/{name}": tensor for name, tensor in networks.state_dict().items()}
+    for number, optimiser in enumerate(optimisers):
+        for index, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser{number}/{index}/{name}": tensor for name, tensor in moments.items()}
+    with staged_file(path, overwrite=True) as scratch:
+        packed = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        safetensors.torch.save_file(packed, scratch, metadata={"state": state.model_dump_json()})
+
+
+def load_state(path: Path, kind: type[StateType]) -> StateType:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            fields = json.loads(file.metadata()["state"])
+        if fields["format_version"] <= _FORMAT_VERSION:
+            return kind.model_validate(fields)
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged, or another trainer's. Start again with --overwrite, or in another folder."
+        ) from error
+    raise InputError(f"{path} was written by a newer release. Upgrade to resume it.")
+
+
+def restore(path: Path, networks: nn.Module, optimisers: Sequence[Optimizer] = ()) -> None:
+    stored = safetensors.torch.load_file(path)
+
+    def under(prefix: str) -> dict[str, Tensor]:
+        return {key.removeprefix(prefix): tensor for key, tensor in stored.items() if key.startswith(prefix)}
+
+    networks.load_state_dict(under("networks/"))
+    for number, optimiser in enumerate(optimisers):
+        moments = {}
+        for index, parameter in enumerate(p for group in optimiser.param_groups for p in group["params"]):
+            if its := under(f"optimiser{number}/{index}/"):
+                # Laid out in memory as the parameter is, or the optimiser would round differently than before.
+                moments[index] = {
+                    name: torch.empty_like(parameter).copy_(t) if t.ndim else t for name, t in its.items()
+                }
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})

@@ -1,0 +1,1 @@
+"""Training across hospitals: sites, their privacy, and the averaging of their generators."""

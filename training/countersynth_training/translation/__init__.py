@@ -1,0 +1,1 @@
+"""FedMed-ATL: what one site trains, and on what."""

@@ -1,0 +1,111 @@
+"""A site's patients, prepared once and read from disk as they are drawn. No patient affects another's preparation."""
+
+import hashlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from countersynth_training.translation.discovery import list_visits
+from countersynth_training.translation.recipe import Recipe
+from countersynth_training.translation.slice_archive import read_slices
+from napari_countersynth.errors import InputError
+from napari_countersynth.fields.sampling import grid_points
+from napari_countersynth.files import staged_file
+from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.volume import Volume
+from napari_countersynth.models.translator import Design
+from napari_countersynth.translation.brain import find_brain
+from napari_countersynth.translation.slabs import bounding_box, plane_shape, resized_slices, with_unit_median
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    stacks: Mapping[str, Tensor]
+    """By contrast, all on one grid."""
+    slice_spacing_mm: float
+
+    @cached_property
+    def volume_below(self) -> np.ndarray:
+        """The share of the brain up to and including each slice."""
+        areas = next(iter(self.stacks.values())).count_nonzero((1, 2)).double()
+        return (areas.cumsum(0) / areas.sum()).numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Patient:
+    name: str
+    visits: list[Visit]
+
+    def has(self, contrast: str) -> bool:
+        return any(contrast in visit.stacks for visit in self.visits)
+
+
+def read_patients(
+    data: Path, recipe: Recipe, cache: Path, table: Path | None = None, split: str = "train"
+) -> list[Patient]:
+    """The patients in a folder of scans, or in a .npz of slices. Scans that cannot be used are listed and left out."""
+    if data.suffix.lower() == ".npz":
+        slices = read_slices(data, recipe.contrasts, split)
+        return [Patient(name, [Visit(stacks, 1.0) for stacks in its]) for name, its in slices.items()]
+    listing = list_visits(data, recipe.contrasts, table, split)
+    patients = []
+    for name, its_visits in tqdm(listing.visits.items(), "Preparing", unit="patient", delay=2, disable=None):
+        visits = []
+        for paths in its_visits:
+            try:
+                visits.append(_cached({c: paths[c] for c in recipe.contrasts if c in paths}, recipe.design, cache))
+            except InputError as error:
+                listing.problems.append((name, str(error)))
+        patients += [Patient(name, visits)] if visits else []
+    for name, why in listing.problems:
+        print(f"Left out {name}: {why}", file=sys.stderr)
+    if not patients:
+        raise InputError(
+            f"{data} has no usable {split} scans. Each file's name must hold its contrast: {', '.join(recipe.contrasts)}."
+        )
+    return patients
+
+
+def _cached(paths: Mapping[str, Path], design: Design, cache: Path) -> Visit:
+    sources = [(c, str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for c, path in paths.items()]
+    file = cache / f"{hashlib.sha256(repr((sources, design.spacing_mm)).encode()).hexdigest()[:24]}.safetensors"
+    if not file.is_file():
+        visit = prepare_visit(paths, design)
+        tensors = {contrast: stack.half().contiguous() for contrast, stack in visit.stacks.items()}
+        with staged_file(file, overwrite=True) as scratch:
+            safetensors.torch.save_file(tensors | {"spacing": torch.tensor(visit.slice_spacing_mm)}, scratch)
+    stored = safetensors.torch.load_file(file)  # memory-mapped
+    return Visit({contrast: stored[contrast] for contrast in paths}, float(stored["spacing"]))
+
+
+def prepare_visit(paths: Mapping[str, Path], design: Design) -> Visit:
+    """Each contrast stripped and scaled, and placed by its affine on the first one's grid."""
+    brains = {}
+    for contrast, path in paths.items():
+        scan = load(path)
+        if scan.synthetic:
+            raise InputError(f"{path.name} is synthetic.")
+        try:
+            brain = find_brain(scan, contrast)
+        except InputError as error:
+            raise InputError(f"{path.name}: {error}") from None
+        brains[contrast] = Volume(with_unit_median(brain.head.voxels[0], brain.mask)[None], brain.head.affine)
+    first = next(iter(brains.values()))
+    box = bounding_box(first.voxels[0] > 0, margin=4)
+    stacks = {}
+    for contrast, volume in brains.items():
+        same = volume.voxels.shape == first.voxels.shape and np.allclose(volume.affine, first.affine, atol=1e-3)
+        voxels = volume.voxels if same else volume.at(grid_points(first.voxels.shape[1:], first.affine))
+        stack = voxels[0][box].permute(2, 0, 1)
+        if stack.count_nonzero() < 0.3 * first.voxels.count_nonzero():
+            raise InputError(f"{paths[contrast].name} lies far from the other contrasts. Register them roughly first.")
+        stacks[contrast] = resized_slices(stack, plane_shape(stack.shape[1:], first.spacing_mm[:2].tolist(), design))
+    return Visit(stacks, float(first.spacing_mm[2]))
