@@ -26,6 +26,12 @@ def parser() -> argparse.ArgumentParser:
     view = command("view", "view", "explore a scan in napari")
     view.add_argument("scan", nargs="?", type=Path, help=f"{_SCAN} (default: the sample brain)")
 
+    review = command("review", "view", "go through a cohort in napari, and give each scan a verdict")
+    review.add_argument("scan", type=Path, metavar="cohort", help="a folder or a table")
+    review.add_argument("--to-age", help="the age to show each person at (default: the last verdict's, or 75)")
+    review.add_argument("--other-sex", action="store_true", help="show each person as the other sex")
+    review.add_argument("--store", type=Path, help="the file of verdicts (default: in the cohort's folder)")
+
     generate = command("generate", "counterfactuals", "write a counterfactual and its maps")
     generate.add_argument("scan", type=Path, help=f"{_SCAN}, {_COHORT}")
     generate.add_argument("--out", type=Path, required=True, help="the folder to write")
@@ -60,11 +66,12 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("--window", nargs=2, type=float, metavar=("LOW", "HIGH"), help="black and white intensities")
     for each in (view, generate, report, sweep):
         each.add_argument("--series", help="the number or description of a DICOM folder's series")
-        each.add_argument("--model", type=Path, help="a model bundle (default: the shipped one)")
-        each.add_argument("--device", help="cuda, cuda:N, mps or cpu (default: the first that is available)")
         purpose = "let Export replace earlier results without asking" if each is view else "replace earlier results"
         each.add_argument("--overwrite", action="store_true", help=purpose)
-    for each in (generate, report, listing):
+    for each in (view, review, generate, report, sweep):
+        each.add_argument("--model", type=Path, help="a model bundle (default: the shipped one)")
+        each.add_argument("--device", help="cuda, cuda:N, mps or cpu (default: the first that is available)")
+    for each in (review, generate, report, listing):
         group = each.add_argument_group("cohorts")
         group.add_argument("--table", type=Path, help="the table of people (default: the one in the folder)")
         group.add_argument("--split", help="only those with this in the table's split column")

@@ -1,16 +1,27 @@
-"""`countersynth view`."""
+"""`countersynth view` and `review`.
+
+napari is imported after torch: on Windows, loading Qt first is reported to break torch's DLLs.
+"""
 
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-# torch comes first: on Windows, loading Qt before it is reported to break its DLLs.
+from napari_countersynth.commands import list_left_out
 from napari_countersynth.devices import choose_device
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.sample import SAMPLE_SETTING, load_sample
 from napari_countersynth.models.bundle import load_model
 from napari_countersynth.models.conditions import checked_values
+from napari_countersynth.review.plan import Plan
+from napari_countersynth.review.worklist import Worklist
+
+if TYPE_CHECKING:
+    import napari
 
 
 def run_view(options: Namespace) -> None:
@@ -18,19 +29,40 @@ def run_view(options: Namespace) -> None:
     scan = load(options.scan, series=options.series) if options.scan else load_sample()
     given = checked_values(model.card.conditions, {"age": options.age, "sex": options.sex, **dict(options.own)})
     own = given if options.scan else SAMPLE_SETTING | given
+    with _window() as viewer:
+        from napari_countersynth.viewer.widget import dock
+
+        widget = dock(viewer)
+        widget.overwrite = options.overwrite
+        widget.offer(scan, own, model, device)
+
+
+def run_review(options: Namespace) -> None:
+    model, device = load_model(options.model), choose_device(options.device)
+    age = checked_values(model.card.conditions, {"age": options.to_age}).get("age")
+    plan = Plan(age or Plan.age, other_sex=options.other_sex) if age or options.other_sex else None
+    worklist = Worklist(
+        options.scan, table=options.table, split=options.split, sex_codes=options.sex_codes, store=options.store
+    )
+    list_left_out(worklist.problems, "Left out")
+    print(f"Verdicts are saved in {worklist.store}")
+    with _window() as viewer:
+        from napari_countersynth.viewer.widget import open_worklist
+
+        open_worklist(viewer, worklist, plan=plan, model=model, device=device)
+
+
+@contextmanager
+def _window() -> Iterator["napari.Viewer"]:
+    """A viewer to set up, which then runs until it is closed."""
     _require_display()
-
     import napari
-
-    from napari_countersynth.viewer.widget import dock
 
     viewer = napari.Viewer(title="CounterSynth")
     # napari's default size leaves little canvas between two docks.
     *_, width, height = viewer.window.geometry()
     viewer.window.resize(max(width, 1366), max(height, 768))
-    widget = dock(viewer)
-    widget.overwrite = options.overwrite
-    widget.offer(scan, own, model, device)
+    yield viewer
     napari.run()
 
 

@@ -119,9 +119,9 @@ class Worklist:
             target=shown | {"contrast": target},
         )
 
-    def set_note(self, note: str, case: Case | None = None) -> Verdict:
+    def set_note(self, note: str, case: Case | None = None, of: str | None = None) -> Verdict:
         """Save the latest verdict again, with another note and the same model and settings."""
-        if (latest := self.verdict(case)) is None:
+        if (latest := self.verdict(case, of)) is None:
             raise InputError("A note belongs to a verdict, and this case has none yet.")
         return self._save(latest.decision, note, case, **latest.model_dump(include=_MADE_BY))
 
