@@ -166,7 +166,7 @@ def _files_around(file: Path) -> Iterable[Path]:
     return files_under(file.parent) if file.name.upper() == "DICOMDIR" else sorted(file.parent.iterdir())
 
 
-def _frames(header: pydicom.Dataset, path: Path) -> Iterator[tuple[tuple, _Frame, Slice]]:
+def _frames(header: pydicom.FileDataset, path: Path) -> Iterator[tuple[tuple, _Frame, Slice]]:
     """Each placed slice, with what it shares with the rest of its series."""
     shared, own = (items_of(header, f"{whose}FunctionalGroupsSequence") for whose in ("Shared", "PerFrame"))
     if (value_of(header, "NumberOfFrames") or 1) != (len(own) or 1):

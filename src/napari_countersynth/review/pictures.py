@@ -28,7 +28,7 @@ Convention = Literal["radiological", "neurological"]
 # In the template: through the left lateral ventricle, the hippocampi and the thalami.
 _CROSSING_MM = np.array([-10.0, -18.0, 16.0])
 _FIELD_MM = 228.0
-_SIDES = {"sagittal": "SAP", "coronal": "SRL", "axial": "ARL"}  # top, left and right
+_SIDES = {"sagittal": ("S", "A", "P"), "coronal": ("S", "R", "L"), "axial": ("A", "R", "L")}  # top, left, right
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from napari_countersynth.imaging.dicom_series import Series
 def can_ask() -> bool:
     """Only while the window's event loop runs: a script would wait for an answer for ever."""
     application, thread = QApplication.instance(), QThread.currentThread()
-    return application is not None and thread is application.thread() and thread.loopLevel() > 0
+    return bool(application and thread and thread is application.thread() and thread.loopLevel() > 0)
 
 
 def ask_for_series(series: Sequence[Series], parent: QWidget | None = None) -> Series | None:
