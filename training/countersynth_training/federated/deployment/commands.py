@@ -41,7 +41,7 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     site.add_argument("data", type=Path, help="a folder of scans")
     site.add_argument("--table", type=Path, help="CSV, TSV or Excel table of people (default: participants.tsv)")
     site.add_argument("--epsilon", type=_positive, help=f"this site's privacy budget (default: {_EPSILON:g})")
-    site.add_argument("--delta", type=_probability, help=f"the budget's δ (default: {_DELTA:g})")
+    site.add_argument("--delta", type=_positive, help=f"the budget's δ (default: {_DELTA:g})")
     site.add_argument("--no-privacy", action="store_true", help="send weights that carry no guarantee")
     site.add_argument("--unpaired", action="store_true", help="never compare a patient's contrasts with each other")
     site.add_argument("--unregistered", action="store_true", help="the pairs do not lie in register")
@@ -73,12 +73,6 @@ def _positive(text: str) -> float:
         number = math.nan
     if not 0 < number < math.inf:
         raise argparse.ArgumentTypeError(f"'{text}' must be a number above 0")
-    return number
-
-
-def _probability(text: str) -> float:
-    if (number := _positive(text)) >= 1:
-        raise argparse.ArgumentTypeError(f"'{text}' must be below 1")
     return number
 
 
@@ -123,14 +117,14 @@ def _site(options: argparse.Namespace) -> None:
 
     from countersynth_training.federated.deployment.credentials import SiteCredentials
     from countersynth_training.federated.deployment.site_app import default_state, sole_use_of, take_part
-    from countersynth_training.federated.privacy import Budget
+    from countersynth_training.federated.privacy import checked_budget
     from countersynth_training.federated.site import Site
     from countersynth_training.translation.patients import read_patients
     from countersynth_training.translation.recipe import Profile, read_recipe
 
     credentials = SiteCredentials.read(options.credentials)
     recipe = read_recipe(options.recipe, options.set)
-    budget = None if options.no_privacy else Budget(epsilon=options.epsilon or _EPSILON, delta=options.delta or _DELTA)
+    budget = None if options.no_privacy else checked_budget(options.epsilon or _EPSILON, options.delta or _DELTA)
     profile = Profile(paired=not options.unpaired, registered=not options.unregistered)
     state = options.state or default_state(options.data)
     with sole_use_of(state):

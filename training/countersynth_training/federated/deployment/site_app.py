@@ -1,5 +1,6 @@
 """A site's part in a deployment: Flower's ClientApp around the `Site` that the simulation also uses."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from countersynth_training.federated.deployment.messages import (
     unpack_round,
 )
 from countersynth_training.federated.deployment.reporting import report
-from countersynth_training.federated.deployment.supernode import CONNECTION_ERRORS, SuperNode
+from countersynth_training.federated.deployment.supernode import CONNECTION_ERRORS, POLL_SECONDS, SuperNode
 from countersynth_training.federated.privacy import BudgetSpent
 from countersynth_training.federated.site import Site
 from napari_countersynth.errors import InputError
@@ -58,6 +59,7 @@ def take_part(site: Site, credentials: SiteCredentials, *, patience: float) -> N
                 _answer_until_finished(app, node)
         except CONNECTION_ERRORS:
             report("Lost the coordinator.")
+            time.sleep(POLL_SECONDS)
         except BudgetSpent as reason:
             return report(f"This site's privacy budget is spent, so it has left the run. {reason}")
         else:

@@ -193,9 +193,10 @@ def _serving(api: FastAPI, credentials: CoordinatorCredentials, listen: Address)
     )
     try:
         config.load()
-        listener = socket.create_server(listen, family=socket.AF_INET6 if ":" in listen.host else socket.AF_INET)
     except OSError as error:
-        raise InputError(f"Cannot serve on {listen} with {credentials.key_file}: {error.strerror}") from None
+        raise InputError(f"{credentials.key_file} cannot be used with its certificate: {error.strerror}") from None
+    family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+    listener = socket.create_server((listen.host, listen.port), family=family)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     with listener:
