@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "countersynth",
-        description="See a brain MRI at another age or sex. Research software, not a medical device.",
+        description="See a brain MRI at another age, sex or contrast. Research software, not a medical device.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -41,6 +41,20 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--out", type=Path, required=True, help="the folder to write")
     generate.add_argument("--overwrite", action="store_true", help="replace earlier results in that folder")
     view.add_argument("--overwrite", action="store_true", help="let Export replace earlier results without asking")
+
+    translate = commands.add_parser("translate", help="write a synthetic scan of another contrast")
+    translate.add_argument("scan", type=Path, help="a scan, with or without its skull")
+    translate.add_argument("--from", dest="source", default="T1", metavar="CONTRAST", help="its contrast (default: T1)")
+    translate.add_argument("--to", dest="target", required=True, metavar="CONTRAST", help="such as FLAIR, T2 or T1")
+    translate.add_argument("--out", type=Path, required=True, help="the .nii or .nii.gz file to write")
+    translate.add_argument("--uncertainty", type=Path, metavar="FILE", help="also write the expected error")
+    translate.add_argument("--real", type=Path, metavar="SCAN", help="print scores against this real scan")
+    translate.add_argument("--error", type=Path, metavar="FILE", help="with --real, also write synthetic minus real")
+    translate.add_argument("--any-contrast", action="store_true", help="do not check that the scan is of that contrast")
+    translate.add_argument("--model", type=Path, help="a bundle (default: the first installed one that fits)")
+    translate.add_argument("--device", help="cuda, cuda:N, mps or cpu (default: the first that is available)")
+    translate.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    translate.set_defaults(run=_translate)
     return parser
 
 
@@ -74,6 +88,27 @@ def _generate(options: argparse.Namespace) -> None:
             file=sys.stderr,
         )
     print(f"Wrote the synthetic counterfactual ({result.description}) to {options.out}")
+
+
+def _translate(options: argparse.Namespace) -> None:
+    from napari_countersynth.translation.export import translate_file
+
+    translation, scores = translate_file(
+        options.scan,
+        options.source,
+        options.target,
+        options.out,
+        uncertainty=options.uncertainty,
+        real=options.real,
+        error=options.error,
+        model=options.model,
+        device=options.device,
+        check_contrast=not options.any_contrast,
+        overwrite=options.overwrite,
+    )
+    print(f"Wrote the synthetic {translation.image.description} to {options.out}. It can hide or invent a lesion.")
+    if scores:
+        print(f"Against the real {translation.target}, in the brain: {scores}")
 
 
 def _view(options: argparse.Namespace) -> None:

@@ -17,7 +17,7 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
         return 1
     except ModuleNotFoundError as error:
         print(
-            f"{parser.prog}: {error}. The viewer needs the 'qt' extra, and training the 'train' extra.",
+            f"{parser.prog}: {error}. The viewer needs the 'qt' extra, and training 'train' or 'federated'.",
             file=sys.stderr,
         )
         return 1

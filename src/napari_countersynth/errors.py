@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class Cancelled(Exception):
     """Raised by a progress callback to stop the work that called it."""
+
+
+def explained(error: Exception) -> str:
+    """What to show a user who has no console."""
+    return str(error) if isinstance(error, InputError | OSError) else f"Something went wrong: {error!r}"

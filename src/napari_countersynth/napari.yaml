@@ -15,6 +15,9 @@ contributions:
     - id: napari-countersynth.counterfactuals
       title: Explore age and sex counterfactuals
       python_name: napari_countersynth.viewer.widget:CounterfactualWidget
+    - id: napari-countersynth.translation
+      title: Synthesise a missing contrast
+      python_name: napari_countersynth.viewer.translation_widget:TranslationWidget
   readers:
     - command: napari-countersynth.reader
       filename_patterns: ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.hdr", "*.img"]
@@ -31,3 +34,5 @@ contributions:
   widgets:
     - command: napari-countersynth.counterfactuals
       display_name: Counterfactuals
+    - command: napari-countersynth.translation
+      display_name: Translation

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from countersynth_training.federated.deployment import commands as deployment
+from countersynth_training.stripping import commands as stripping
 from countersynth_training.translation import commands as translation
 from napari_countersynth.commands import run_command
 
@@ -70,6 +72,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--out", type=Path, required=True, help="the folder to write")
         command.add_argument("--overwrite", action="store_true", help="replace earlier results")
     translation.add_commands(commands)
+    deployment.add_commands(commands)
+    stripping.add_commands(commands)
     return parser
 
 

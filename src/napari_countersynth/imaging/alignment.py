@@ -83,16 +83,21 @@ def _best_distinct(poses: Tensor, misfit: Tensor, count: int) -> Tensor:
     return poses[~repeated][:count]
 
 
-def _starting_poses(head: Volume) -> Tensor:
-    """Tilts about two guesses at the brain's centre: the middle of the head's top, and of all of it."""
+def guessed_centres(head: Volume) -> tuple[Tensor, Tensor]:
+    """Two guesses at the brain's centre in world mm: the middle of the head's top, and of all of it."""
     tissue = head.voxels[0] >= head.voxels.mean()
     points = grid_points(tissue.shape, head.affine)[:, tissue]
     top = points[:, points[2] >= points[2].quantile(0.995) - 125]
+    return top.mean(1), points.mean(1)
+
+
+def _starting_poses(head: Volume) -> Tensor:
+    """Tilts about each guess at the brain's centre."""
     # Quarter turns are tried too, so that a header with wrong axes is found out rather than half fitted.
     angles = np.radians([*_TILTS_DEGREES, *itertools.product((0, 90, 180, 270), repeat=3)])
     rotations = np.unique(np.round([euler2mat(*turn) for turn in angles], 6) + 0.0, axis=0)
     linear = torch.tensor(rotations * _TYPICAL_SCALE * _RADIUS_MM, dtype=torch.float32)
-    centres = (top.mean(1), points.mean(1))
+    centres = guessed_centres(head)
     return torch.cat([torch.cat([linear, c[:, None].expand(len(linear), 3, 1)], dim=2) for c in centres])
 
 

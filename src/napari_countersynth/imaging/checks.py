@@ -39,10 +39,7 @@ class AlignedHead:
 
 def align_t1(scan: Scan) -> AlignedHead:
     """Raises `InputError` where the alignment fails, or the scan is not a T1 of a whole brain."""
-    extent_mm = scan.voxel_size_mm * scan.data.shape
-    if extent_mm.min() < _FIELD_OF_VIEW_MM[0] or extent_mm.max() > _FIELD_OF_VIEW_MM[1]:
-        size = " × ".join(f"{length:.4g}" for length in extent_mm)
-        raise InputError(f"The image spans {size} mm, which does not suit a whole head. Check its voxel size.")
+    check_field_of_view(scan)
     head = working_copy(scan)
     world_from_template = align(head)
     view = Volume(network_view(head, world_from_template, STANDARD_GRID), STANDARD_GRID.template_from_voxel)
@@ -55,6 +52,13 @@ def align_t1(scan: Scan) -> AlignedHead:
     _check_pose(head, world_from_template)
     _check_contrast(view)
     return AlignedHead(head, world_from_template, match)
+
+
+def check_field_of_view(scan: Scan) -> None:
+    extent_mm = scan.voxel_size_mm * scan.data.shape
+    if extent_mm.min() < _FIELD_OF_VIEW_MM[0] or extent_mm.max() > _FIELD_OF_VIEW_MM[1]:
+        size = " × ".join(f"{length:.4g}" for length in extent_mm)
+        raise InputError(f"The image spans {size} mm, which does not suit a whole head. Check its voxel size.")
 
 
 def _match(view: Volume) -> float:

@@ -31,6 +31,8 @@ class Scan:
     file_sha256: str | None = None
     space_code: int = _SCANNER_SPACE
     """NIfTI's code for the frame that `affine` leads to."""
+    description: str = ""
+    """What a synthetic scan shows, such as "FLAIR from T1". It is saved in the header, after the mark."""
 
     def __post_init__(self) -> None:
         data = np.asarray(self.data)
@@ -49,10 +51,10 @@ class Scan:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a float32 NIfTI file whose header holds only the geometry and any synthetic mark."""
         path = Path(path).expanduser()
-        if not path.name.lower().endswith((".nii", ".nii.gz")):
-            raise InputError(f"Scans are saved as .nii or .nii.gz, not as '{path.name}'.")
+        check_nifti_name(path)
         with staged_file(path, overwrite=overwrite, inputs=[self.path]) as scratch:
-            self.nifti(self.data, SYNTHETIC_MARK if self.synthetic else "").to_filename(scratch)
+            mark = f"{SYNTHETIC_MARK} {self.description}".strip() if self.synthetic else ""
+            self.nifti(self.data, mark).to_filename(scratch)
 
     def nifti(self, data: np.ndarray, description: str) -> nib.Nifti1Image:
         """`data`, which lies on this scan's grid, under a fresh header."""
@@ -65,6 +67,11 @@ class Scan:
         image.header.set_xyzt_units("mm")
         image.header["descrip"] = description.encode("ascii", "replace")
         return image
+
+
+def check_nifti_name(path: Path) -> None:
+    if not path.name.lower().endswith((".nii", ".nii.gz")):
+        raise InputError(f"Scans are saved as .nii or .nii.gz, not as '{path.name}'.")
 
 
 def check_volume(shape: tuple[int, ...], dtype: np.dtype) -> None:

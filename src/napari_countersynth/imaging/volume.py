@@ -1,5 +1,6 @@
 """The working copy of a scan, from which alignment and the networks sample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from napari_countersynth.errors import InputError
 from napari_countersynth.fields.calculus import blur
-from napari_countersynth.fields.sampling import sample, transform_points, unit_from_voxel
+from napari_countersynth.fields.sampling import grid_points, sample, transform_points, unit_from_voxel
 from napari_countersynth.imaging.orientation import Reorientation
 from napari_countersynth.imaging.scan import Scan
 
@@ -33,6 +34,12 @@ class Volume:
         """The values (C, ...) at points (3, ...)."""
         return sample(self.voxels, transform_points(self.unit_from_mm, points_mm), mode=mode, outside=outside)
 
+    def on_grid(self, shape: Sequence[int], affine: np.ndarray) -> Tensor:
+        """The values (C, X, Y, Z) on another grid. They are not interpolated where the grid is this one."""
+        if tuple(shape) == self.voxels.shape[1:] and np.allclose(affine, self.affine, atol=1e-3):
+            return self.voxels
+        return self.at(grid_points(shape, affine))
+
     def coarsened(self, spacing_mm: float) -> "Volume":
         """Averaged over blocks of about `spacing_mm`, so that sampling that sparsely does not alias."""
         factors = np.maximum(np.floor(spacing_mm / self.spacing_mm + 0.4), 1).astype(int)
@@ -46,7 +53,7 @@ class Volume:
         return Volume(blur(self.voxels, (sigma_mm / self.spacing_mm).tolist()), self.affine)
 
 
-def working_copy(scan: Scan) -> Volume:
+def working_copy(scan: Scan, ceiling: float = 1.0) -> Volume:
     """The scan on RAS axes, from 0 for background to 1 for its brightest tissue, with hot voxels clipped."""
     turn = Reorientation(scan.affine, scan.data.shape, "RAS")
     data = turn.apply(scan.data)
@@ -59,7 +66,7 @@ def working_copy(scan: Scan) -> Volume:
     if high <= low:
         raise InputError("The image is blank, or is a mask. Give a T1-weighted scan of a brain.")
     floor = low if filling is None else np.clip(filling, min(0, low), low)
-    voxels = np.clip((data - np.float32(floor)) / np.float32(high - floor), 0, 1)
+    voxels = np.clip((data - np.float32(floor)) / np.float32(high - floor), 0, ceiling)
     if filling is not None and filling > floor:
         voxels[data == filling] = 0
     return Volume(torch.from_numpy(np.ascontiguousarray(voxels))[None], turn.affine)

@@ -52,6 +52,8 @@ class Design(BaseModel, frozen=True, extra="forbid"):
     """A slab is the slice to translate and its neighbours, which keep one slice in step with the next."""
     gap_mm: float = Field(2.0, gt=0, le=16)
     """Between the slices of a slab."""
+    scaling: Literal["volume", "slice"] = "volume"
+    """By the brain's median, or as in the paper by each slice's maximum, which leaves stripes."""
 
 
 class Synthesis(NamedTuple):

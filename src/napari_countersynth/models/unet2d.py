@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class LightUNet(nn.Module):
-    """Narrow where pixels are many. It has no normalisation, whose statistics would differ by slice and leave stripes."""
+    """Narrow where pixels are many. It has no normalisation, which would differ by slice and leave stripes."""
 
     def __init__(self, inputs: int, outputs: int, widths: Sequence[int]) -> None:
         super().__init__()

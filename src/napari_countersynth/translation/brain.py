@@ -1,16 +1,126 @@
+"""Find the brain in a scan of any contrast, and refuse the scan unless it is the contrast expected."""
+
 from dataclasses import dataclass
 
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
 from torch import Tensor
 
+from napari_countersynth.errors import InputError
+from napari_countersynth.fields.sampling import grid_points
+from napari_countersynth.imaging.alignment import guessed_centres
+from napari_countersynth.imaging.checks import check_field_of_view
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
 from napari_countersynth.imaging.volume import Volume, working_copy
+from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, load_finder
+from napari_countersynth.models.translator import Design
+from napari_countersynth.translation.slabs import bounding_box, by_slice_maximum, with_unit_median
+
+_BRAIN_ML = (450, 2800)
+_MAX_SHARE_BEYOND_A_STRIPPED_BRAIN = 0.08
+_MIN_CONTRAST_PROBABILITY = 0.15
+_WELL_CENTRED_MM = 12
+_SLICES_AT_ONCE = 32
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Brain:
+    scan: Scan
     head: Volume
+    """The scan's working copy."""
     mask: Tensor
+    """(X, Y, Z), on its grid."""
+    had_skull: bool
+    contrasts: dict[str, float]
+    """How likely each known contrast is."""
+
+    def unclipped(self) -> Volume:
+        """Stripped, with a median of 1, and with its brightest voxels as they were."""
+        return Volume(with_unit_median(working_copy(self.scan, np.inf).voxels[0], self.mask)[None], self.head.affine)
+
+    def scaled(self, design: Design) -> Tensor:
+        """(X, Y, Z), as that design's generators take it."""
+        if design.scaling == "slice":
+            return by_slice_maximum(self.unclipped().voxels[0])
+        return with_unit_median(self.head.voxels[0], self.mask)
 
 
-def find_brain(scan, contrast=None, device=None):
+def find_brain(scan: Scan, contrast: str | None = None, device: torch.device | None = None) -> Brain:
+    """A scan that is already stripped keeps its own outline. A `contrast` that the finder knows is checked."""
+    check_field_of_view(scan)
     head = working_copy(scan)
-    return Brain(head, head.voxels[0] > 0)
+    coarse = head.coarsened(FINDER_GRID.spacing_mm)
+    centre_mm = guessed_centres(coarse)[0].numpy()
+    for _ in range(3):
+        seen, logits, votes = _look(coarse, centre_mm, device)
+        inside = _largest_part(logits.voxels[0] > 0)
+        _check_size(inside)
+        looked_at, centre_mm = centre_mm, grid_points(inside.shape, logits.affine)[:, inside].mean(1).numpy()
+        if np.linalg.norm(centre_mm - looked_at) < _WELL_CENTRED_MM:
+            break
+    probabilities = votes[:, inside].mean(1).softmax(0).tolist()
+    contrasts = dict(zip(KNOWN_CONTRASTS, probabilities, strict=False))
+    if contrast in contrasts:
+        _check_contrast(contrasts, contrast)
+    near = F.max_pool3d(inside[None].float(), 5, 1, 2)[0] > 0
+    had_skull = bool((seen[~near] > 0).sum() > _MAX_SHARE_BEYOND_A_STRIPPED_BRAIN * inside.sum())
+    if had_skull:
+        mask = _at_full_size(Volume(torch.where(near, logits.voxels, -20), logits.affine), head)
+    else:
+        mask = _without_holes(head.voxels[0] > 0)
+    return Brain(scan, head, mask, had_skull, contrasts)
+
+
+def _look(head: Volume, centre_mm: np.ndarray, device: torch.device | None) -> tuple[Tensor, Volume, Tensor]:
+    """The finder's view about `centre_mm`, its logits of brain there, and its votes on the contrast."""
+    affine = FINDER_GRID.template_from_voxel
+    affine[:3, 3] += centre_mm - BRAIN_CENTRE_MM
+    seen = head.at(grid_points(FINDER_GRID.shape, affine))
+    logits, votes = load_finder(device=device)(seen[None].to(device))
+    return seen[0], Volume(logits.cpu(), affine), votes[0].cpu()
+
+
+def _largest_part(mask: Tensor) -> Tensor:
+    parts, count = ndimage.label(mask.numpy())
+    return torch.from_numpy(parts == 1 + np.bincount(parts.ravel())[1:].argmax()) if count else mask
+
+
+def _without_holes(mask: Tensor) -> Tensor:
+    """In a dark or 8-bit scan, some CSF is as black as the background."""
+    box = bounding_box(mask)
+    # Several times faster than ndimage.binary_fill_holes.
+    parts, _ = ndimage.label(np.pad(~mask[box].numpy(), 1, constant_values=True))
+    mask[box] = torch.from_numpy(parts[1:-1, 1:-1, 1:-1] != parts[0, 0, 0])
+    return mask
+
+
+def _at_full_size(logits: Volume, head: Volume) -> Tensor:
+    """In pieces, because a 0.5 mm head's points would take gigabytes."""
+    size, *plane = head.voxels.shape[1:]
+    pieces = []
+    for start in range(0, size, _SLICES_AT_ONCE):
+        affine = head.affine.copy()
+        affine[:, 3] += start * affine[:, 0]
+        pieces.append(logits.at(grid_points((min(_SLICES_AT_ONCE, size - start), *plane), affine))[0] > 0)
+    return _without_holes(torch.cat(pieces))
+
+
+def _check_size(inside: Tensor) -> None:
+    millilitres = float(inside.sum()) * FINDER_GRID.spacing_mm**3 / 1000
+    if not _BRAIN_ML[0] <= millilitres <= _BRAIN_ML[1]:
+        raise InputError(
+            f"No brain was found (what looks most like one holds {millilitres:.0f} mL). "
+            "The image may show something else, or its voxel size may be wrong."
+        )
+
+
+def _check_contrast(contrasts: dict[str, float], expected: str) -> None:
+    if contrasts[expected] < _MIN_CONTRAST_PROBABILITY:
+        likeliest = max(contrasts, key=contrasts.__getitem__)
+        seems = f"a {likeliest}" if contrasts[likeliest] > 0.4 else f"none of {', '.join(contrasts)}"
+        raise InputError(
+            f"The scan is not a {expected}: it looks like {seems}. Give a {expected}, or name its real contrast."
+        )

@@ -28,8 +28,7 @@ def in_brain_scores(synthetic: Tensor, real: Tensor, brain: Tensor, within: Tens
     The scores are averaged over `within`, or else the whole brain.
     """
     synthetic, real = (image * brain / image[brain].median() for image in (synthetic, real))
-    values = real[brain]
-    extent = float(values.kthvalue(math.ceil(0.999 * len(values))).values)
+    extent = intensity_range(real[brain])
     where = brain if within is None else brain & within
     error = (synthetic - real)[where] / extent
     return Scores(
@@ -39,7 +38,11 @@ def in_brain_scores(synthetic: Tensor, real: Tensor, brain: Tensor, within: Tens
     )
 
 
-def local_ssim(first: Tensor, second: Tensor, extent: float, dimensions: int) -> Tensor:
+def intensity_range(values: Tensor) -> float:
+    return float(values.kthvalue(math.ceil(0.999 * len(values))).values)
+
+
+def local_ssim(first: Tensor, second: Tensor, extent: float | Tensor, dimensions: int) -> Tensor:
     """The structural similarity in a window of 7 about each voxel, over the last `dimensions` axes."""
     moments = torch.stack([first, second, first * first + second * second, first * second])
     for axis in range(-dimensions, 0):

@@ -13,12 +13,21 @@ from napari_countersynth.models.translator import Design
 
 Box = tuple[slice, ...]
 
+MARGIN = 4
+"""Voxels that are kept around the brain."""
+SLICE_MAXIMUM = 2.0
+
 _DARKEST, _BRIGHTEST = 0.01, 8.0
 _SPACING_TOLERANCE = 0.15  # within it, interpolation would cost more sharpness than the right scale gains
 
 
 def with_unit_median(voxels: Tensor, brain: Tensor) -> Tensor:
     return (voxels / voxels[brain].median().clamp(min=1e-6)).clamp_(_DARKEST, _BRIGHTEST).mul_(brain)
+
+
+def by_slice_maximum(voxels: Tensor) -> Tensor:
+    """The paper's scaling of (X, Y, Z). It takes the place of the median's."""
+    return voxels * (SLICE_MAXIMUM / voxels.amax((0, 1)).clamp(min=_DARKEST))
 
 
 def bounding_box(mask: Tensor, margin: int = 0) -> Box:

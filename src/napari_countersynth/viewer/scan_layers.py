@@ -38,12 +38,13 @@ class Placement:
     space_code: int
     thumbnail: np.ndarray | None
     """A few of the voxels, to tell when other code has flipped the data but kept its metadata."""
+    description: str = ""
 
     @classmethod
     def of(cls, scan: Scan) -> "Placement":
         axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
         thumbnail = axes.apply(scan.data)[_SPARSELY].copy()
-        return cls(axes, scan.synthetic, scan.path, scan.file_sha256, scan.space_code, thumbnail)
+        return cls(axes, scan.synthetic, scan.path, scan.file_sha256, scan.space_code, thumbnail, scan.description)
 
     def fits(self, data: Any) -> bool:
         """False for data that was cropped or flipped. Filtered or rescaled data still fits."""
@@ -111,7 +112,8 @@ def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:
     if place is None:
         raise UnknownGeometry("This layer has no known orientation, and a guess could mirror the brain.")
     voxels = place.axes.undo(np.asarray(data)).copy(order="K")
-    return Scan(voxels, place.axes.stored_affine, place.synthetic, place.path, place.file_sha256, place.space_code)
+    origin = (place.synthetic, place.path, place.file_sha256, place.space_code)
+    return Scan(voxels, place.axes.stored_affine, *origin, description=place.description)
 
 
 def source_file(layer: "Image") -> Path | None:

@@ -107,3 +107,15 @@ STYLES: dict[str, MapStyle | GlyphStyle] = {
         0.45,
     ),
 }
+
+# A translation's maps, in medians of the brain.
+UNCERTAINTY_STYLE: dict[str, Any] = {
+    "colormap": Colormap(_STILL_TO_FAST, name="uncertainty"),
+    "contrast_limits": (0.05, 0.6),
+    "blending": "translucent_no_depth",
+}
+ERROR_STYLE: dict[str, Any] = {
+    "colormap": Colormap(_LOSS_TO_GAIN, name="synthetic minus real"),
+    "contrast_limits": (-1.0, 1.0),
+    "blending": "translucent_no_depth",
+}

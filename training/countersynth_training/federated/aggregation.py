@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from countersynth_training.checkpoints import CHECKPOINT_FILE, State, load_state, restore, save_checkpoint
@@ -44,7 +44,7 @@ class _FederationState(State):
     recipe: Recipe
     data: str = ""
     rounds_done: int = 0
-    sites: dict[str, Contribution] = {}
+    sites: dict[str, Contribution] = Field(default_factory=dict)
 
 
 class Federation:
@@ -116,6 +116,7 @@ class Federation:
         guarantees = [site.guarantee for site in sites if site.guarantee]
         private = len(guarantees) == len(sites)
         patients = ", ".join(str(site.patients) for site in sites)
+        extent = f"{self._state.rounds_done} rounds; patients by site: {patients}."
         card = TranslationCard(
             name=self.recipe.name,
             contrasts=self.recipe.contrasts,
@@ -125,7 +126,7 @@ class Federation:
             if private
             else None,
             has_uncertainty=any(site.aligned_pairs for site in sites),
-            training_data=f"{self.recipe.training_data} {self._state.rounds_done} rounds; patients by site: {patients}.".strip(),
+            training_data=f"{self.recipe.training_data} {extent}".strip(),
             credits=list(self.recipe.credits),
             command=self._command,
             recipe=self.recipe.model_dump(mode="json"),

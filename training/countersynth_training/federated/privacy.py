@@ -3,6 +3,7 @@
 import math
 import os
 import secrets
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch import Tensor
 
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import staged_file
+from napari_countersynth.models.storage import summarise
 from napari_countersynth.models.translator import Guarantee
 
 Budget = Guarantee
@@ -26,6 +28,15 @@ LEDGER_FILE = "privacy.json"
 _FORMAT_VERSION = 1
 # Opacus's orders stop at 63, which cannot show an ε below about 0.1.
 _ORDERS = [*RDPAccountant.DEFAULT_ALPHAS, 96, 128, 256, 512]
+# The search for a noise level passes through extremes, where any order gives a valid if loose bound.
+warnings.filterwarnings("ignore", "Optimal order is the", module="opacus")
+
+
+def checked_budget(epsilon: float, delta: float) -> Budget:
+    try:
+        return Budget(epsilon=epsilon, delta=delta)
+    except ValidationError as error:
+        raise InputError(f"The privacy budget is not valid: {summarise(error)}") from error
 
 
 class BudgetSpent(Exception):
@@ -117,7 +128,11 @@ class Mechanism:
         self.sample_rate = sample_rate
         self._vector = torch.nn.Parameter(torch.zeros(size, device=device))
         self._clipper = DPOptimizer(
-            torch.optim.SGD([self._vector]), noise_multiplier=noise, max_grad_norm=clip_norm, expected_batch_size=None
+            torch.optim.SGD([self._vector]),
+            noise_multiplier=noise,
+            max_grad_norm=clip_norm,
+            expected_batch_size=None,
+            loss_reduction="sum",
         )
         # Never stored or reused. torch's generator is not used, because it keeps only 32 bits of a seed.
         self.secret = np.random.default_rng(secrets.randbits(256))

@@ -26,6 +26,8 @@ class Batch:
     """The images as another scanner might have made them."""
     present: dict[str, Tensor]
     """(B,): false where the patient lacks the contrast."""
+    ranges: dict[str, Tensor]
+    """(B, 1, 1): of each row's whole scan."""
 
 
 class Sampler:
@@ -36,6 +38,7 @@ class Sampler:
         """`count` rows, each from one of `patients`, or at an unpaired site from one for each contrast."""
         contrasts, design, side = self.recipe.contrasts, self.recipe.design, self.recipe.crop
         images = {contrast: torch.zeros(count, design.slices, side, side) for contrast in contrasts}
+        ranges = {contrast: torch.ones(count, 1, 1) for contrast in contrasts}
         groups = [contrasts] if self.profile.paired else [(contrast,) for contrast in contrasts]
         # As in the paper, unpaired images come from the same height in different heads.
         heights = rng.uniform(*self.recipe.heights, count)
@@ -47,10 +50,12 @@ class Sampler:
                 window = self._window(rng, visit)
                 for contrast in (contrast for contrast in group if contrast in visit.stacks):
                     images[contrast][row] = self._slab(rng, visit, contrast, height, window)
+                    ranges[contrast][row] = visit.ranges[contrast]
         inputs = {c: torch.stack([self._other_scanner(rng, slab) for slab in slabs]) for c, slabs in images.items()}
         return Batch(
             images={contrast: slabs.to(self.device) for contrast, slabs in images.items()},
             inputs={contrast: slabs.to(self.device) for contrast, slabs in inputs.items()},
+            ranges={contrast: its.to(self.device) for contrast, its in ranges.items()},
             present={contrast: slabs.flatten(1).amax(1) > 0 for contrast, slabs in images.items()},
         )
 

@@ -8,12 +8,33 @@ from pathlib import Path
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     train = commands.add_parser("translation", help="train a translator across simulated hospitals, or resume its run")
     train.add_argument("data", nargs="+", type=Path, help="a folder of scans to split into sites, or one for each site")
-    train.add_argument("--recipe", default="paired", help="a built-in recipe (default: paired), or a TOML file")
-    train.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe; repeatable")
     train.add_argument("--epsilon", type=float, help="train privately, with this budget at each site")
     train.add_argument("--delta", type=float, default=1e-5, help="the budget's δ (default: 1e-5)")
     train.set_defaults(run=_train)
-    for command in (train,):
+
+    score = commands.add_parser("evaluate-translation", help="score translators beside the copy and lookup baselines")
+    score.add_argument("data", type=Path, help="a folder of scans, or a .npz of slices")
+    score.add_argument("--model", action="append", type=Path, help="a bundle; repeatable (default: the shipped one)")
+    score.add_argument("--direction", action="append", metavar="FROM:TO", help="repeatable (default: the models' own)")
+    score.add_argument(
+        "--lookup-data", type=Path, help="the cohort to fit lookup tables to (default: DATA's train split)"
+    )
+    score.add_argument("--update-cards", action="store_true", help="also write the means into each bundle's card")
+    score.set_defaults(run=_evaluate)
+
+    ablate = commands.add_parser("ablate-translation", help="train and score the paper's comparisons, or resume them")
+    ablate.add_argument("data", type=Path, help="a folder of scans, or a .npz of slices")
+    ablate.set_defaults(run=_ablate)
+
+    for command, default in ((train, "paired"), (ablate, "paper-small")):
+        command.add_argument(
+            "--recipe", default=default, help=f"a built-in recipe (default: {default}), or a TOML file"
+        )
+        command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe")
+    for command in (score, ablate):
+        command.add_argument("--split", choices=["test", "val"], default="test")
+        command.add_argument("--tumours", type=Path, help="a folder of tumour label maps, named for their patients")
+    for command in (train, score, ablate):
         command.add_argument("--table", type=Path, help="CSV, TSV or Excel table of people (default: participants.tsv)")
         command.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
         command.add_argument("--out", type=Path, required=True, help="the folder to write")
@@ -21,7 +42,7 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def _train(options: argparse.Namespace) -> None:
-    from countersynth_training.federated.privacy import Budget
+    from countersynth_training.federated.privacy import checked_budget
     from countersynth_training.federated.simulation import simulate
     from countersynth_training.translation.recipe import read_recipe
 
@@ -34,9 +55,61 @@ def _train(options: argparse.Namespace) -> None:
         read_recipe(options.recipe, options.set),
         options.out,
         table=options.table,
-        budget=None if options.epsilon is None else Budget(epsilon=options.epsilon, delta=options.delta),
+        budget=None if options.epsilon is None else checked_budget(options.epsilon, options.delta),
         device=options.device,
         overwrite=options.overwrite,
         command=shlex.join(words),
     )
     print(f"The model is in {bundle}")
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from countersynth_training.translation.evaluation import RESULT_FILES, evaluate, means, write_results
+    from napari_countersynth.errors import InputError
+    from napari_countersynth.files import check_writable
+    from napari_countersynth.models.storage import find_bundle
+    from napari_countersynth.models.translator import contrast_name, load_translator
+    from napari_countersynth.translation.catalogue import SHIPPED_TRANSLATOR
+
+    check_writable(options.out, RESULT_FILES, overwrite=options.overwrite)
+    folders = [find_bundle(path) for path in options.model or [SHIPPED_TRANSLATOR]]
+    loaded = [load_translator(folder) for folder in folders]
+    names = [model.card.name for model in loaded]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
+    offered = list(dict.fromkeys(direction for model in loaded for direction in model.card.directions))
+    asked = [tuple(map(contrast_name, text.split(":"))) for text in options.direction or []]
+    if unknown := [":".join(direction) for direction in asked if direction not in offered]:
+        raise InputError(f"No model offers {', '.join(unknown)}. They offer {', '.join(map(':'.join, offered))}.")
+    results = evaluate(
+        options.data,
+        dict(zip(names, loaded, strict=True)),
+        [direction for direction in offered if direction in asked or not asked],
+        options.out / "cache",
+        split=options.split,
+        table=options.table,
+        tumours=options.tumours,
+        lookup_data=options.lookup_data,
+        device=options.device,
+    )
+    print(write_results(results, options.out, overwrite=options.overwrite))
+    for name, model, folder in zip(names, loaded, folders, strict=True) if options.update_cards else ():
+        its = {direction: methods[name] for direction, methods in means(results).items() if name in methods}
+        model.card.results[f"{options.data.resolve().stem}, {options.split} split"] = its
+        model.save(folder, overwrite=True)
+
+
+def _ablate(options: argparse.Namespace) -> None:
+    from countersynth_training.translation.ablation import train_variants
+    from countersynth_training.translation.evaluation import RESULT_FILES, evaluate, write_results
+    from countersynth_training.translation.recipe import read_recipe
+    from napari_countersynth.files import check_writable
+
+    recipe, out = read_recipe(options.recipe, options.set), options.out
+    check_writable(out, RESULT_FILES, overwrite=options.overwrite)
+    shared = {"table": options.table, "device": options.device}
+    models = train_variants(options.data, recipe, out, overwrite=options.overwrite, **shared)
+    direction = (recipe.contrasts[0], recipe.contrasts[1])
+    results = evaluate(
+        options.data, models, [direction], out / "cache", split=options.split, tumours=options.tumours, **shared
+    )
+    print(write_results(results, out, overwrite=options.overwrite))

@@ -49,7 +49,7 @@ def list_visits(folder: Path, contrasts: Sequence[str], table: Path | None = Non
     )
     found: dict[str, dict[str, dict[str, list[Path]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     names: dict[Tokens, str] = {}
-    for path in _images(folder):
+    for path in image_files(folder):
         relative = path.relative_to(folder)
         contrast = _contrast(path.name, contrasts)
         if contrast is None:
@@ -85,7 +85,7 @@ def _people(table: Path | None) -> dict[Tokens, tuple[str, set[str | None]]]:
     return people
 
 
-def _images(folder: Path) -> list[Path]:
+def image_files(folder: Path) -> list[Path]:
     paths = []
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if name not in ("derivatives", "sourcedata") and name[0] != "."]

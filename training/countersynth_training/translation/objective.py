@@ -56,7 +56,9 @@ class Objective(nn.Module):
                 known = batch.present[target][rows]
                 if known.any():
                     made = Synthesis(synthesis.slabs[known], synthesis.uncertainty[known])
-                    self._compare(made, middle(batch.images[target][rows[known]]), making)
+                    self._compare(
+                        made, middle(batch.images[target][rows[known]]), batch.ranges[target][rows[known]], making
+                    )
                 if self.recipe.losses.cycle:
                     returned = self._run(self.generators, target, synthesis.slabs)[source].slabs
                     making["cycle"] += self.recipe.losses.cycle * F.l1_loss(returned, batch.images[source][rows])
@@ -73,7 +75,7 @@ class Objective(nn.Module):
         with autocast(self.recipe.precision, self.makers[0].device):
             return network(*arguments)
 
-    def _compare(self, made: Synthesis, real: Tensor, making: Terms) -> None:
+    def _compare(self, made: Synthesis, real: Tensor, ranges: Tensor, making: Terms) -> None:
         losses, image = self.recipe.losses, middle(made.slabs)
         if self.registrar:
             bent, roughness = self._run(self.registrar, image, real)
@@ -85,9 +87,11 @@ class Objective(nn.Module):
             return
         brain = (real > 0) & (image > 0)
         weights, error = brain / brain.sum().clamp(min=1), image - real
-        paired = losses.absolute * error.abs() + losses.squared * error.square()
+        # Against each scan's own range, as scores are, or the brightest tumours would outweigh all else.
+        relative = error * (_TYPICAL_RANGE / ranges)
+        paired = losses.absolute * relative.abs() + losses.squared * relative.square()
         if losses.structural:
-            paired = paired + losses.structural * (1 - local_ssim(image, real, _TYPICAL_RANGE, 2))
+            paired = paired + losses.structural * (1 - local_ssim(image, real, ranges, 2))
         making["paired"] += (weights * paired).sum()
         if self.profile.aligned:
             # Laplace's likelihood, whose best scale is the expected absolute error.
@@ -100,7 +104,7 @@ class Objective(nn.Module):
         """Add the terms for real `images`, or for synthetic ones where `making` is given."""
         discriminator, affine = self.discriminators[contrast], self.recipe.affine_loss
         realness = self._run(discriminator, images)
-        judging["discriminator"] += 0.5 * (realness - (making is None)).square().mean()
+        judging["discriminator"] += 0.5 * (realness - float(making is None)).square().mean()
         if making is not None:
             making["adversarial"] += self.recipe.losses.adversarial * (realness - 1).square().mean()
         for head in affine.heads:

@@ -17,13 +17,13 @@ from countersynth_training.translation.discovery import list_visits
 from countersynth_training.translation.recipe import Recipe
 from countersynth_training.translation.slice_archive import read_slices
 from napari_countersynth.errors import InputError
-from napari_countersynth.fields.sampling import grid_points
 from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.translator import Design
 from napari_countersynth.translation.brain import find_brain
-from napari_countersynth.translation.slabs import bounding_box, plane_shape, resized_slices, with_unit_median
+from napari_countersynth.translation.scores import intensity_range
+from napari_countersynth.translation.slabs import MARGIN, bounding_box, plane_shape, resized_slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,10 @@ class Visit:
     stacks: Mapping[str, Tensor]
     """By contrast, all on one grid."""
     slice_spacing_mm: float
+
+    @cached_property
+    def ranges(self) -> dict[str, float]:
+        return {contrast: intensity_range(stack[stack > 0].float()) for contrast, stack in self.stacks.items()}
 
     @cached_property
     def volume_below(self) -> np.ndarray:
@@ -54,6 +58,8 @@ def read_patients(
     """The patients in a folder of scans, or in a .npz of slices. Scans that cannot be used are listed and left out."""
     if data.suffix.lower() == ".npz":
         slices = read_slices(data, recipe.contrasts, split)
+        if recipe.design.scaling == "slice":
+            raise InputError("An archive of slices is scaled by its medians: --set 'design.scaling=\"volume\"'.")
         return [Patient(name, [Visit(stacks, 1.0) for stacks in its]) for name, its in slices.items()]
     listing = list_visits(data, recipe.contrasts, table, split)
     patients = []
@@ -69,14 +75,15 @@ def read_patients(
         print(f"Left out {name}: {why}", file=sys.stderr)
     if not patients:
         raise InputError(
-            f"{data} has no usable {split} scans. Each file's name must hold its contrast: {', '.join(recipe.contrasts)}."
+            f"{data} has no usable {split} scans. A file's name must hold one of: {', '.join(recipe.contrasts)}."
         )
     return patients
 
 
 def _cached(paths: Mapping[str, Path], design: Design, cache: Path) -> Visit:
     sources = [(c, str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for c, path in paths.items()]
-    file = cache / f"{hashlib.sha256(repr((sources, design.spacing_mm)).encode()).hexdigest()[:24]}.safetensors"
+    key = hashlib.sha256(repr((sources, design.spacing_mm, design.scaling)).encode()).hexdigest()[:24]
+    file = cache / f"{key}.safetensors"
     if not file.is_file():
         visit = prepare_visit(paths, design)
         tensors = {contrast: stack.half().contiguous() for contrast, stack in visit.stacks.items()}
@@ -97,14 +104,12 @@ def prepare_visit(paths: Mapping[str, Path], design: Design) -> Visit:
             brain = find_brain(scan, contrast)
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from None
-        brains[contrast] = Volume(with_unit_median(brain.head.voxels[0], brain.mask)[None], brain.head.affine)
+        brains[contrast] = Volume(brain.scaled(design)[None], brain.head.affine)
     first = next(iter(brains.values()))
-    box = bounding_box(first.voxels[0] > 0, margin=4)
+    box = bounding_box(first.voxels[0] > 0, MARGIN)
     stacks = {}
     for contrast, volume in brains.items():
-        same = volume.voxels.shape == first.voxels.shape and np.allclose(volume.affine, first.affine, atol=1e-3)
-        voxels = volume.voxels if same else volume.at(grid_points(first.voxels.shape[1:], first.affine))
-        stack = voxels[0][box].permute(2, 0, 1)
+        stack = volume.on_grid(first.voxels.shape[1:], first.affine)[0][box].permute(2, 0, 1)
         if stack.count_nonzero() < 0.3 * first.voxels.count_nonzero():
             raise InputError(f"{paths[contrast].name} lies far from the other contrasts. Register them roughly first.")
         stacks[contrast] = resized_slices(stack, plane_shape(stack.shape[1:], first.spacing_mm[:2].tolist(), design))

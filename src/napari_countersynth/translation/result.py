@@ -1,0 +1,157 @@
+"""One scan's other contrast, made slice by slice on the scan's own grid."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.devices import choose_device
+from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.orientation import Reorientation
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.models.translator import contrast_name, middle
+from napari_countersynth.progress import Progress, silent
+from napari_countersynth.translation.brain import find_brain
+from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
+from napari_countersynth.translation.comparison import Agreement, compare
+from napari_countersynth.translation.slabs import (
+    MARGIN,
+    bounding_box,
+    plane_shape,
+    resized_slices,
+    slabs_at,
+)
+
+Plane = tuple[int, int]
+"""An axis of the scan on RAS axes, and an index along it."""
+
+_AXIAL = 2
+_PREVIEW_REACH_MM = 12
+# A CPU is fastest while a batch's features stay in its cache.
+_PIXELS_AT_ONCE = {"cpu": 60_000, "cuda": 8_000_000, "mps": 1_000_000}
+
+
+def translate(
+    scan: Scan | Counterfactual,
+    source: str = "T1",
+    target: str = "FLAIR",
+    *,
+    model: TranslatorSource = None,
+    device: str | torch.device | None = None,
+    check_contrast: bool = True,
+    progress: Progress = silent,
+) -> Scan:
+    """A synthetic `target` contrast on the scan's grid: 0 outside the brain, with a median near 1 inside it.
+
+    Example:
+        >>> translate(load("t1.nii.gz"), "T1", "FLAIR").save("flair.nii.gz")  # doctest: +SKIP
+    """
+    progress(0.0, "Finding the brain")
+    return (
+        Translation(scan, source, target, model=model, device=device, check_contrast=check_contrast).run(progress).image
+    )
+
+
+class Translation:
+    """Finds the brain and checks its contrast. `run` then fills in `image` and `uncertainty`, which start at 0.
+
+    Example:
+        >>> flair = Translation(load("t1.nii.gz"), "T1", "FLAIR").run()  # doctest: +SKIP
+        >>> flair.compare(load("flair.nii.gz")).scores  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        scan: Scan | Counterfactual,
+        source: str = "T1",
+        target: str = "FLAIR",
+        *,
+        model: TranslatorSource = None,
+        device: str | torch.device | None = None,
+        check_contrast: bool = True,
+    ) -> None:
+        if isinstance(scan, Counterfactual):
+            scan = replace(scan.subject.scan, data=scan.image, synthetic=True, description=scan.description)
+        if not isinstance(scan, Scan):
+            raise InputError(f"Translation needs a Scan or a Counterfactual, not a {type(scan).__name__}.")
+        self.source, self.target = contrast_name(source), contrast_name(target)
+        self.model = choose_translator(self.source, self.target, model)
+        self.device = choose_device(device)
+        self.check_contrast = check_contrast
+        brain = find_brain(scan, self.source if check_contrast else None, self.device)
+        self.had_skull = brain.had_skull
+        self.finished = False
+
+        origin = f"{self.source} ({scan.description})" if scan.description else self.source
+        self.image = _blank(scan, f"{self.target} from {origin}")
+        self.uncertainty = (
+            _blank(scan, f"uncertainty of {self.image.description}") if self.model.card.has_uncertainty else None
+        )
+        """The absolute error to be expected, in the image's units. None where the model has no such map."""
+
+        self._box = bounding_box(brain.mask, MARGIN)
+        self._spacing_mm = brain.head.spacing_mm.tolist()
+        voxels = brain.scaled(self.model.card.design)[self._box]
+        self._stack = voxels.to(self.device).permute(2, 0, 1).contiguous()
+        generators = self.model.generators
+        self._generators = generators if self.device.type == "cpu" else copy.deepcopy(generators).to(self.device)
+
+    def run(self, progress: Progress = silent, first: Plane | None = None) -> "Translation":
+        """Work outwards from the plane `first`. `progress` is called whenever more of the image is there."""
+        axis, index = first or (_AXIAL, self._box[_AXIAL].start)
+        index = int(np.clip(index, self._box[axis].start, self._box[axis].stop - 1)) - self._box[axis].start
+        window = [slice(None), slice(None)]
+        if axis != _AXIAL:
+            # Another plane crosses every slice, so a strip about it is drafted first, and replaced later.
+            reach = int(np.ceil(_PREVIEW_REACH_MM / self._spacing_mm[axis]))
+            strip = [slice(max(index - reach, 0), index + reach) if each == axis else slice(None) for each in (0, 1)]
+            for _ in self._fill(strip, 0):
+                pass
+            progress(0.0, "Translating")
+        for done in self._fill(window, index if axis == _AXIAL else len(self._stack) // 2):
+            progress(done, "Translating")
+        self.finished = True
+        return self
+
+    def compare(self, real: Scan) -> Agreement:
+        """The error map and scores against a real scan of the target contrast, placed by its affine."""
+        if not self.finished:
+            self.run()
+        return compare(self.image, real, self.target if self.check_contrast else None)
+
+    def _fill(self, window: list[slice], start: int) -> Iterator[float]:
+        """Translate this part of every slice, nearest to `start` first, and yield the share done."""
+        design, own = self.model.card.design, self._stack[:, window[0], window[1]]
+        stack = resized_slices(own, plane_shape(own.shape[1:], self._spacing_mm[:2], design))
+        count = max(_PIXELS_AT_ONCE[self.device.type] // stack[0].numel(), 1)
+        # The batches do not depend on `start`, so neither does any rounding.
+        batches = sorted(range(0, len(stack), count), key=lambda low: abs(low + (count - 1) / 2 - start))
+        scans = [self.image] + ([self.uncertainty] if self.uncertainty else [])
+        turn = Reorientation(self.image.affine, self.image.data.shape, "RAS")
+        outputs = [turn.apply(scan.data)[self._box][window[0], window[1]] for scan in scans]
+        for number, low in enumerate(batches, start=1):
+            part = slice(low, min(low + count, len(stack)))
+            indices = torch.arange(part.start, part.stop, device=self.device)
+            for output, made in zip(
+                outputs, self._synthesise(slabs_at(stack, indices, self._spacing_mm[2], design)), strict=False
+            ):
+                output[..., part] = (
+                    (resized_slices(made, own.shape[1:]) * (own[part] > 0)).permute(1, 2, 0).cpu().numpy()
+                )
+            yield number / len(batches)
+
+    def _synthesise(self, slabs: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.inference_mode():
+            made = self._generators(self.source, slabs)[self.target]
+        if not made.slabs.sum().isfinite():
+            raise InputError(f"The model '{self.model.card.name}' gave NaN or infinity for this scan.")
+        return middle(made.slabs), made.uncertainty
+
+
+def _blank(scan: Scan, description: str) -> Scan:
+    """It keeps the input's path, so that saving it can never replace the input."""
+    return replace(scan, data=np.zeros_like(scan.data), synthetic=True, file_sha256=None, description=description)

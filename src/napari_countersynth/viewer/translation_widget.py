@@ -1,0 +1,196 @@
+"""The translation dock: a form over a `TranslationSession`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch  # isort: skip  # On Windows, loading Qt before torch is reported to break torch's DLLs.
+
+import napari
+from magicgui import widgets
+from napari.layers import Image
+from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
+
+from napari_countersynth.counterfactual.result import Counterfactual
+from napari_countersynth.devices import available_devices
+from napari_countersynth.errors import InputError, explained
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.models.storage import find_bundle
+from napari_countersynth.models.translator import LESION_WARNING, TranslationCard, load_translator
+from napari_countersynth.translation.catalogue import TranslatorSource, installed_translators, models_folder
+from napari_countersynth.viewer.controls import ColourScale, plain_label
+from napari_countersynth.viewer.live_array import LiveArray
+from napari_countersynth.viewer.scan_layers import is_synthetic
+from napari_countersynth.viewer.translation_session import TranslationSession
+
+Offer = tuple[Path, str, str]
+"""A bundle, and a source and a target that it translates between."""
+
+
+def explore_translation(
+    viewer: napari.Viewer,
+    scan: Scan | Counterfactual | Image,
+    source: str = "T1",
+    target: str = "FLAIR",
+    *,
+    model: TranslatorSource = None,
+    device: str | torch.device | None = None,
+    check_contrast: bool = True,
+) -> TranslationSession:
+    """Dock the translation widget and start on `scan`. The session's `wait` blocks until the layer is whole."""
+    widget = next((each for each in viewer.window.dock_widgets.values() if isinstance(each, TranslationWidget)), None)
+    if widget is None:
+        widget = TranslationWidget(viewer)
+        # The name that napari's Plugins menu gives it, so that the menu finds this one.
+        viewer.window.add_dock_widget(widget, name="Translation (CounterSynth)", area="right", tabify=True)
+    widget.session.start(scan, source, target, model=model, device=device, check_contrast=check_contrast)
+    return widget.session
+
+
+class TranslationWidget(QWidget):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__()
+        self._viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.session = TranslationSession(viewer)
+        self._cards: dict[Path, TranslationCard] = installed_translators()
+        self.layer = widgets.ComboBox(label="Scan", choices=self._sources, tooltip="A scan, or the live counterfactual")
+        self.direction = widgets.ComboBox(label="Make", choices=self._offers, tooltip="The contrasts, and the model")
+        self.add_model = widgets.PushButton(
+            text="Add a model…", tooltip="Choose a bundle's folder. Those in ~/.countersynth/models are listed already."
+        )
+        self.device = widgets.ComboBox(label="Device", choices=available_devices(), tooltip="Where to compute")
+        self.check = widgets.CheckBox(
+            value=True, text="Check the contrast", tooltip="Refuse a scan of another contrast"
+        )
+        self.start = widgets.PushButton(text="Translate", tooltip="Strip the skull, and add the result as a layer")
+        self.uncertainty = widgets.CheckBox(text="Show uncertainty", tooltip="The error to be expected at each voxel")
+        self.real = widgets.ComboBox(
+            label="Real", choices=self._real_scans, tooltip="A real scan of the target contrast"
+        )
+        self.compare = widgets.PushButton(text="Compare", tooltip="Show synthetic minus real, and score the result")
+        self.scales = {
+            "uncertainty": ColourScale("expected error, in medians"),
+            "error": ColourScale("synthetic − real"),
+        }
+        self.progress, self.cancel = QProgressBar(), QPushButton("Cancel")
+        self.scores, self.message = plain_label(), plain_label()
+        self._lay_out()
+
+        self.start.changed.connect(self._start)
+        self.add_model.changed.connect(self._ask_for_model)
+        self.uncertainty.changed.connect(self._show_uncertainty)
+        self.compare.changed.connect(self._compare)
+        self.cancel.clicked.connect(self._cancel)
+        self.session.changed.connect(self._follow_session)
+        self.session.work.progressed.connect(self._show_progress)
+        self.session.work.failed.connect(self._show_error)
+        for event in (viewer.layers.events.inserted, viewer.layers.events.removed, viewer.layers.events.renamed):
+            event.connect(self._on_layers_changed)
+        self.session.counterfactuals.opened.connect(self._on_layers_changed)
+        self._follow_session()
+
+    def open_model(self, folder: Path) -> None:
+        def add() -> None:
+            bundle = find_bundle(folder)
+            self._cards[bundle] = card = load_translator(bundle).card
+            self.direction.reset_choices()
+            self.direction.value = (bundle, *card.directions[0])
+
+        self._attempt(add)
+
+    def _lay_out(self) -> None:
+        making = [self.layer, self.direction, self.add_model, self.device, self.check, self.start]
+        self._form = widgets.Container(widgets=[*making, self.uncertainty, self.real, self.compare])
+        self._form.margins = (0, 0, 0, 0)
+        for box in (self.layer.native, self.direction.native, self.real.native):
+            box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        status = QHBoxLayout()
+        status.addWidget(self.progress)
+        status.addWidget(self.cancel)
+        layout = QVBoxLayout(self)
+        layout.addWidget(self._form.native)
+        layout.addLayout(status)
+        for widget in (*self.scales.values(), self.scores, self.message):
+            layout.addWidget(widget)
+        layout.addStretch()
+        layout.addWidget(plain_label(f"{LESION_WARNING} For research only."))
+        self.setMinimumWidth(320)
+
+    def _images(self) -> list[Image]:
+        return [layer for layer in self._viewer.layers if isinstance(layer, Image) and not layer.rgb]
+
+    def _sources(self, _: object = None) -> list[tuple[str, Image]]:
+        live = self.session.counterfactuals.layers if self.session.counterfactuals.ready else {}
+        images = (x for x in self._images() if x is live.get("counterfactual") or not isinstance(x.data, LiveArray))
+        return [(layer.name, layer) for layer in images]
+
+    def _real_scans(self, _: object = None) -> list[tuple[str, Image]]:
+        return [(layer.name, layer) for layer in self._images() if not is_synthetic(layer)]
+
+    def _offers(self, _: object = None) -> list[tuple[str, Offer]]:
+        names = [card.name for card in self._cards.values()]
+        return [
+            (f"{source} to {target} ({card.name if names.count(card.name) == 1 else folder})", (folder, source, target))
+            for folder, card in self._cards.items()
+            for source, target in card.directions
+        ]
+
+    def _on_layers_changed(self, event: Any = None) -> None:
+        self.layer.reset_choices()
+        self.real.reset_choices()
+        if event is not None and event.type == "inserted" and event.value in self.real.choices:
+            (self.real if self.session.ready else self.layer).value = event.value
+
+    def _start(self) -> None:
+        def start() -> None:
+            if self.layer.value is None:
+                raise InputError("Open a scan first.")
+            model, source, target = self.direction.value
+            options = {"model": model, "device": self.device.value, "check_contrast": self.check.value}
+            self.session.start(self.layer.value, source, target, **options)
+
+        self._attempt(start)
+
+    def _show_uncertainty(self, visible: bool) -> None:
+        self._attempt(lambda: self.session.show_uncertainty(visible))
+
+    def _compare(self) -> None:
+        self._attempt(lambda: self.session.compare(self.real.value))
+
+    def _cancel(self) -> None:
+        self.session.cancel()
+        self.message.setText("Cancelled.")
+
+    def _ask_for_model(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder", str(models_folder())):
+            self.open_model(Path(folder))
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        self.message.clear()
+        try:
+            action()
+        except (InputError, OSError) as error:
+            self._show_error(error)
+
+    def _show_error(self, error: Exception) -> None:
+        self.message.setText(explained(error))
+
+    def _show_progress(self, fraction: float, step: str) -> None:
+        self.progress.setValue(round(100 * fraction))
+        self.progress.setFormat(step)
+
+    def _follow_session(self) -> None:
+        session, translation = self.session, self.session.translation
+        for widget in (self.progress, self.cancel):
+            widget.setVisible(session.work.busy)
+        self.uncertainty.enabled = session.ready and translation is not None and translation.uncertainty is not None
+        self.real.enabled = self.compare.enabled = session.ready
+        shown = {key: layer for key, layer in session.layers.items() if layer.visible}
+        with self.uncertainty.changed.blocked():
+            self.uncertainty.value = "uncertainty" in shown
+        for key, scale in self.scales.items():
+            scale.setVisible(key in shown)
+            if key in shown:
+                scale.display(shown[key].colormap.colors, shown[key].contrast_limits)
+        stripped = "The skull was stripped." if translation and translation.had_skull else ""
+        self.scores.setText(f"In the brain: {session.agreement.scores}" if session.agreement else stripped)

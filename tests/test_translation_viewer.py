@@ -1,0 +1,114 @@
+"""The translation widget in a real viewer."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import napari_countersynth as cs
+from napari_countersynth.models.translator import Design, Generators, TranslationCard
+from napari_countersynth.translation.result import Translation
+from napari_countersynth.viewer.navigation import set_view
+from napari_countersynth.viewer.scan_layers import layer_for_scan, scan_from_layer
+from scans import stored_as
+
+
+@pytest.fixture
+def viewer(make_napari_viewer):
+    return make_napari_viewer()
+
+
+@pytest.fixture
+def widget(viewer):
+    return viewer.window.add_plugin_dock_widget("napari-countersynth", "Translation")[1]
+
+
+@pytest.fixture
+def paused(monkeypatch):
+    """Holds the work after its first part, until the event is set."""
+    resume, run = threading.Event(), Translation.run
+
+    def pausing(self, progress, first):
+        return run(self, lambda *status: (progress(*status), resume.wait(60)), first)
+
+    monkeypatch.setattr(Translation, "run", pausing)
+    yield resume
+    resume.set()
+
+
+def test_translating_and_comparing_by_the_controls(viewer, widget, head, tmp_path):
+    scan = stored_as(head, "PSL")
+    layer_for_scan(viewer, scan)
+    widget.direction.value = next(offer for offer in widget.direction.choices if offer[1:] == ("T1", "FLAIR"))
+    widget.start.native.click()
+    made = widget.session.wait().image
+    layer = viewer.layers[-1]
+    assert layer.name == "FLAIR from T1 (SYNTHETIC)"
+    assert viewer.canvas.overlays["countersynth_caption"].text.startswith("SYNTHETIC")
+    layer.save(str(tmp_path / "flair.nii.gz"), plugin="napari-countersynth")
+    saved = cs.load(tmp_path / "flair.nii.gz")
+    assert saved.synthetic
+    assert np.array_equal(saved.data, made.data)
+    assert np.array_equal(saved.affine, scan.affine)
+
+    widget.uncertainty.value = True
+    assert viewer.layers[-1].name == "uncertainty of FLAIR from T1 (SYNTHETIC)"
+    layer_for_scan(viewer, cs.Scan(50 * made.data, made.affine))
+    widget.compare.native.click()
+    widget.session.wait()
+    assert "SSIM 1.000" in widget.scores.text()
+    assert viewer.layers[-1].name == "error of FLAIR from T1 (SYNTHETIC)"
+
+
+@pytest.mark.parametrize("view", ["axial", "coronal", "sagittal"])
+def test_the_slice_on_screen_comes_first_and_cancel_leaves_no_half_volume(viewer, widget, head, paused, qtbot, view):
+    original = layer_for_scan(viewer, stored_as(head, "LAS"))
+    set_view(viewer, view)
+    axis = viewer.dims.order[0]
+    viewer.dims.set_point(axis, original.data_to_world((28, 30, 26))[axis])
+    cs.explore_translation(viewer, original)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2 and viewer.layers[1]._slice.image.raw.any(), timeout=60_000)
+    assert not viewer.layers[1].data.take(60, axis).any()
+    assert viewer.layers[1].name.startswith("unfinished")
+    widget.cancel.click()
+    assert list(viewer.layers) == [original]
+    assert not widget.compare.enabled
+
+
+def test_deleting_the_unfinished_layer_stops_the_work(viewer, head, paused, qtbot):
+    session = cs.explore_translation(viewer, head)
+    qtbot.waitUntil(lambda: "image" in session.layers, timeout=60_000)
+    viewer.layers.pop()
+    assert not session.work.busy
+    with pytest.raises(cs.InputError, match="Nothing"):
+        session.wait()
+
+
+def test_a_wrong_contrast_is_explained_and_adds_no_layer(viewer, widget, head):
+    session = cs.explore_translation(viewer, head, "T2", "T1")
+    with pytest.raises(cs.InputError):
+        session.wait()
+    assert "looks like a T1" in widget.message.text()
+    assert len(viewer.layers) == 1
+
+
+def test_the_live_counterfactual_is_translated_at_its_setting(viewer, widget, head):
+    session = cs.explore(viewer, head, age=28, sex="M", device="cpu")
+    session.age = 80
+    session.wait()
+    widget.layer.value = session.layers["counterfactual"]
+    widget.start.native.click()
+    translation = widget.session.wait()
+    expected = cs.translate(session.counterfactual, "T1", translation.target)
+    assert np.allclose(scan_from_layer(viewer.layers[-1]).data, expected.data, atol=1e-4)
+    assert "80" in viewer.layers[-1].name
+
+
+def test_a_users_bundle_appears_beside_the_shipped_ones(widget, tmp_path):
+    card = TranslationCard(name="mine", contrasts=("PD", "T2"), design=Design(widths=(4, 8)))
+    cs.Translator(card, Generators(card.contrasts, card.design)).save(tmp_path)
+    widget.open_model(tmp_path)
+    assert widget.direction.current_choice == "PD to T2 (mine)"
+    assert len(widget.direction.choices) == 6
+    widget.open_model(tmp_path / "missing")
+    assert "not a model bundle" in widget.message.text()

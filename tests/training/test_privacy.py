@@ -1,0 +1,166 @@
+"""The guarantee for each patient."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from opacus.accountants import PRVAccountant
+
+import napari_countersynth as cs
+from countersynth_training.cli import main
+from countersynth_training.federated import site as site_module
+from countersynth_training.federated.aggregation import Federation
+from countersynth_training.federated.privacy import LEDGER_FILE, Budget, BudgetSpent, Mechanism
+from countersynth_training.federated.site import Site
+from countersynth_training.translation.patients import Patient, Visit
+from countersynth_training.translation.recipe import Profile, read_recipe
+from toy_pairs import write_recipe, write_slices
+
+CPU = torch.device("cpu")
+SETTINGS = ["epochs=0.1", "batch=4", "rounds=2", "design.widths=[2,2]"]
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    return read_recipe(write_recipe(tmp_path), SETTINGS)
+
+
+@pytest.fixture
+def weights(recipe, tmp_path):
+    return Federation(recipe, tmp_path / "run").weights
+
+
+def people(count, slices=1):
+    torch.manual_seed(0)
+    return [
+        Patient(
+            str(number), [Visit({c: torch.rand(slices, 16, 16) + 0.5 for c in ("T1", "T2")}, 1.0) for _ in range(2)]
+        )
+        for number in range(count)
+    ]
+
+
+def flat(weights):
+    return torch.cat([tensor.flatten() for tensor in weights.values()])
+
+
+@pytest.mark.parametrize("profile", [Profile(), Profile(misalignment="severe"), Profile(paired=False)])
+def test_removing_a_patient_changes_the_sum_by_at_most_the_clip_norm(tmp_path, profile):
+    settings = ["clipping.slices=24", 'affine_loss={heads=["rotation","translation","scale"],views=4}']
+    patients, clip_norm = people(4, slices=40), 0.05
+    patients[0].visits[0].stacks["T1"].mul_(1e3)
+    site = Site("a", patients, read_recipe(write_recipe(tmp_path), settings), tmp_path, profile=profile)
+    size = sum(parameter.numel() for parameter in site.objective.parameters())
+
+    def summed(cohort):
+        site.patients = cohort
+        gradients = (site.patient_gradient(patient, np.random.default_rng(int(patient.name))) for patient in cohort)
+        return Mechanism(size, clip_norm, 1.0, 1.0, CPU).clipped_sum(gradients)
+
+    everyone = summed(patients)
+    assert everyone.norm() > 1.5 * clip_norm
+    for absent in patients:
+        change = (everyone - summed([patient for patient in patients if patient is not absent])).norm()
+        assert 0.99 * clip_norm < change <= 1.0001 * clip_norm
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 3e38])
+def test_one_patients_broken_gradient_does_not_show(value):
+    assert Mechanism(3, 1.0, 1.0, 1.0, CPU).clipped_sum([torch.tensor([value, value, 1.0])]).norm() <= 1
+
+
+def test_patients_are_poisson_sampled_and_the_noise_has_its_size():
+    mechanism, counts = Mechanism(2000, 2.0, 1.5, 0.2, CPU), []
+    mechanism.secret = np.random.default_rng(0)
+    for _ in range(150):
+        drawn = []
+        mean = mechanism.noisy_mean(range(50), lambda index, drawn=drawn: (drawn.append(index), torch.zeros(2000))[1])
+        assert len(set(drawn)) == len(drawn)
+        assert float(mean.std()) == pytest.approx(1.5 * 2.0 / 10, rel=0.08)
+        counts.append(len(drawn))
+    assert (np.mean(counts), np.var(counts)) == pytest.approx((10, 8), rel=0.25)
+
+
+def test_secret_noise_reaches_every_weight_and_data_reach_them_by_no_other_path(recipe, weights, tmp_path, monkeypatch):
+    def trained(patients, folder):
+        site = Site("a", patients, recipe, tmp_path / folder, budget=Budget())
+        before = flat(site.objective.state_dict() | {f"generators.{name}": t for name, t in weights.items()}).clone()
+        site.train(1, weights)
+        assert not site.losses
+        return flat(site.objective.state_dict()) - before
+
+    monkeypatch.setattr(Mechanism, "clipped_sum", lambda self, gradients: 0 * sum(gradients, self._vector.data))
+    first, second = trained(people(80), "first"), trained(people(80), "second")
+    assert first.all()
+    assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.1
+    monkeypatch.setattr("secrets.randbits", lambda bits: 1)
+    brighter = [
+        replace(p, visits=[Visit({c: 3 * s for c, s in v.stacks.items()}, 1.0) for v in p.visits]) for p in people(80)
+    ]
+    assert torch.equal(trained(people(80), "third"), trained(brighter, "fourth"))
+
+
+def test_the_budget_is_recorded_before_an_update_leaves_and_is_never_passed(recipe, weights, tmp_path, monkeypatch):
+    def opened():
+        return Site("a", people(80), recipe, tmp_path, budget=Budget())
+
+    def spent():
+        return json.loads((tmp_path / LEDGER_FILE).read_text())["spent"]["epsilon"]
+
+    update = opened().train(1, weights)
+    assert update.guarantee.epsilon == spent() < 8
+    again = opened().train(1, weights)
+    assert torch.equal(flat(again.weights), flat(update.weights))
+    assert spent() == update.guarantee.epsilon
+    with monkeypatch.context() as patch:
+        patch.setattr(site_module, "save_checkpoint", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            opened().train(2, weights)
+    assert 7.9 < spent() <= 8
+    site = opened()
+    with pytest.raises(BudgetSpent):
+        site.train(2, weights)
+    independent = PRVAccountant()
+    independent.history = [(site.charge.noise_multiplier, 4 / 80, 2 * site.steps)]
+    assert 5 < independent.get_epsilon(1e-5) <= spent()
+    with pytest.raises(cs.InputError, match="Earlier runs have spent"):
+        Site("a", people(80), recipe.model_copy(update={"seed": 1}), tmp_path, budget=Budget())
+
+
+def test_a_private_run_never_takes_up_networks_that_were_trained_openly(recipe, weights, tmp_path):
+    open_site = Site("a", people(80), recipe, tmp_path)
+    update = open_site.train(1, weights)
+    private = Site("a", people(80), recipe, tmp_path, budget=Budget())
+    assert not torch.equal(private.objective.judges[0], open_site.objective.judges[0])
+    federation = Federation(recipe, tmp_path / "run")
+    federation.aggregate({"a": update})
+    federation.aggregate({"a": private.train(2, federation.weights)})
+    assert not cs.load_translator(federation.save_bundle()).card.private
+
+
+def test_what_cannot_be_private_is_refused_before_it_starts(recipe, tmp_path):
+    with pytest.raises(cs.InputError, match=r"too small to learn anything.*needs about"):
+        Site("a", people(25), read_recipe("paired", ['contrasts=["T1","T2"]']), tmp_path, budget=Budget())
+    coupled = read_recipe(write_recipe(tmp_path), ["losses.correction=20"])
+    with pytest.raises(cs.InputError, match="two patients"):
+        Site("a", people(80), coupled, tmp_path, profile=Profile(paired=False), budget=Budget())
+    with pytest.raises(cs.InputError, match="protects nobody"):
+        Site("a", people(80), recipe, tmp_path, budget=Budget(delta=0.1))
+    (tmp_path / LEDGER_FILE).write_text("{")
+    with pytest.raises(cs.InputError, match="damaged"):
+        Site("a", people(80), recipe, tmp_path, budget=Budget())
+
+
+def test_the_card_states_the_guarantee(tmp_path, capsys):
+    words = ["translation", str(write_slices(tmp_path / "s.npz", 100)), "--recipe", str(write_recipe(tmp_path))]
+    words += [word for setting in SETTINGS for word in ("--set", setting)] + ["--out", str(tmp_path / "run")]
+    for bad in ("0", "nan"):
+        assert main([*words, "--epsilon", bad]) == 1
+        assert "epsilon" in capsys.readouterr().err
+    assert main([*words, "--epsilon", "6"]) == 0
+    card = cs.load_translator(tmp_path / "run" / "model").card
+    assert card.private
+    assert 5.9 < card.guarantee.epsilon <= 6
+    assert not card.training_scans

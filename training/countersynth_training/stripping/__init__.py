@@ -1,0 +1,1 @@
+"""Train the network that strips a head of any contrast."""

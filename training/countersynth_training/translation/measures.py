@@ -1,0 +1,81 @@
+"""What is measured of one synthetic volume. Volumes are (X, Y, Z) on RAS axes, and 0 outside the brain."""
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+
+from napari_countersynth.translation.scores import in_brain_scores
+from napari_countersynth.translation.slabs import MARGIN, SLICE_MAXIMUM, bounding_box, by_slice_maximum
+
+BRIGHT = 1.5
+"""In medians of the brain. Healthy grey matter reaches about 1.3 in a FLAIR."""
+_PAPER_SLICES_MM = (50, 80)
+
+
+def measure(
+    made: Tensor, real: Tensor, spacing_mm: np.ndarray, tumour: Tensor | None = None, *, slice_scaled: bool = False
+) -> dict[str, float]:
+    """A method that is `slice_scaled` works in the paper's scaling, and its slices are scored as they come."""
+    values = paper_scores(made if slice_scaled else by_slice_maximum(made), real, spacing_mm)
+    box = bounding_box(real > 0, MARGIN)
+    made, real = made[box], real[box]
+    brain = (made > 0) & (real > 0)
+    scores = in_brain_scores(made, real, brain)
+    values |= {"psnr_db": scores.psnr_db, "ssim": scores.ssim, "mae": scores.mae}
+    if tumour is not None and (inside := tumour[box] & brain).any():
+        made, real = made / made[brain].median(), real / real[brain].median()
+        surround = brain & ~inside
+        excess = [image[inside].mean() - image[surround].median() for image in (made, real)]
+        values["tumour_mae"] = in_brain_scores(made, real, brain, inside).mae
+        values["tumour_signal"] = float(excess[0] / excess[1])
+        if (bright := inside & (real > BRIGHT)).any():
+            values["tumour_bright"] = float((made[bright] > BRIGHT).float().mean())
+    return values
+
+
+def paper_scores(made: Tensor, real: Tensor, spacing_mm: np.ndarray) -> dict[str, float]:
+    """FedMed-ATL's protocol: axial slices 50 to 79, each scaled from 0 to 1, background included, with one global
+    SSIM whose constants are not squared. It flatters: a flat silhouette scores well. `made` is already scaled.
+    """
+    low, high = (round(mm / spacing_mm[2]) for mm in _PAPER_SLICES_MM) if real.shape[2] > 1 else (0, 1)
+    made, real = (image[..., low:high].flatten(0, 1).T / SLICE_MAXIMUM for image in (made, by_slice_maximum(real)))
+    made, real = made[real.any(1)].clamp(max=1), real[real.any(1)]
+    means = made.mean(1), real.mean(1)
+    covariance = (made * real).mean(1) - means[0] * means[1]
+    ssim = ((2 * means[0] * means[1] + 0.01) * (2 * covariance + 0.03)) / (
+        (means[0] ** 2 + means[1] ** 2 + 0.01) * (made.var(1, correction=0) + real.var(1, correction=0) + 0.03)
+    )
+    return {
+        "paper_mae": float((made - real).abs().mean()),
+        "paper_psnr_db": float((-10 * (made - real).square().mean(1).log10()).mean()),
+        "paper_ssim": float(ssim.mean()),
+    }
+
+
+def uncertainty_scores(made: Tensor, real: Tensor, uncertainty: Tensor) -> dict[str, float]:
+    brain = (made > 0) & (real > 0)
+    made, real, expected = made[brain], real[brain], uncertainty[brain]
+    error = (made / made.median() - real / real.median()).abs()
+    by_expected = error[expected.argsort()].chunk(10)
+    return {
+        "uncertainty_spearman": float(spearmanr(expected[::7], error[::7]).statistic),
+        "uncertainty_top_over_bottom": float(by_expected[-1].mean() / by_expected[0].mean()),
+        "uncertainty_over_error": float(expected.mean() / error.mean()),
+    }
+
+
+def bright_ml(image: Tensor, spacing_mm: np.ndarray) -> float:
+    return float((image > BRIGHT * image[image > 0].median()).sum() * np.prod(spacing_mm) / 1000)
+
+
+def stripe_ratio(image: Tensor) -> float:
+    """The jitter of each axial slice's brightness against its neighbours, over that of the other two planes."""
+    jitters = []
+    for axis in range(3):
+        slices = image.movedim(axis, 0)
+        inside = (slices[:-2] > 0) & (slices[1:-1] > 0) & (slices[2:] > 0)
+        counts = inside.sum((1, 2))
+        bends = (slices.diff(n=2, dim=0) * inside).sum((1, 2)) / counts.clamp(min=1)
+        jitters.append(float(bends[counts > counts.max() / 2].abs().mean()))
+    return jitters[2] / float(torch.tensor(jitters[:2]).mean())
