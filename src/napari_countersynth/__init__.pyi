@@ -8,6 +8,7 @@ from .imaging.reading import load
 from .imaging.sample import load_sample
 from .imaging.scan import Scan
 from .models.bundle import Model, load_model
+from .models.translator import Translator, load_translator
 from .review.cohort_jobs import generate_cohort, report_cohort
 from .review.curves import volume_curves
 from .review.follow_up import align_follow_up
@@ -19,8 +20,11 @@ from .review.regions import Regions, regional_volumes
 from .review.report import write_report
 from .review.sweep import write_movie, write_strip
 from .review.worklist import Worklist, prepare_case
+from .translation.result import Translation, translate
 from .viewer.review_session import Review
 from .viewer.session import Session
+from .viewer.translation_session import TranslationSession
+from .viewer.translation_widget import explore_translation
 from .viewer.widget import explore, open_worklist
 
 __all__ = [
@@ -35,15 +39,20 @@ __all__ = [
     "Session",
     "SeveralSeries",
     "Subject",
+    "Translation",
+    "TranslationSession",
+    "Translator",
     "Worklist",
     "align_follow_up",
     "explore",
+    "explore_translation",
     "find_cases",
     "generate_cohort",
     "list_series",
     "load",
     "load_model",
     "load_sample",
+    "load_translator",
     "open_worklist",
     "prepare_case",
     "probe_at",
@@ -52,6 +61,7 @@ __all__ = [
     "regional_volumes",
     "report_cohort",
     "save_regions",
+    "translate",
     "volume_curves",
     "write_movie",
     "write_report",

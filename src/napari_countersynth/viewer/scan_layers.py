@@ -46,13 +46,15 @@ class Placement:
     space_code: int
     thumbnail: np.ndarray | None
     """A few of the voxels, to tell when other code has flipped the data but kept its metadata."""
+    description: str = ""
     label: str | None = None
 
     @classmethod
     def of(cls, scan: Scan) -> "Placement":
         axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
         thumbnail = axes.apply(scan.data)[_SPARSELY].copy()
-        return cls(axes, scan.synthetic, scan.path, scan.file_sha256, scan.space_code, thumbnail, scan.label)
+        origin = (scan.synthetic, scan.path, scan.file_sha256, scan.space_code)
+        return cls(axes, *origin, thumbnail, scan.description, scan.label)
 
     def fits(self, data: Any) -> bool:
         """False for data that was cropped or flipped. Filtered or rescaled data still fits."""
@@ -157,8 +159,8 @@ def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:
     if place is None:
         raise UnknownGeometry("This layer has no known orientation, and a guess could mirror the brain.")
     voxels = place.axes.undo(np.asarray(data)).copy(order="K")
-    affine = place.axes.stored_affine
-    return Scan(voxels, affine, place.synthetic, place.path, place.file_sha256, place.space_code, place.label)
+    origin = (place.synthetic, place.path, place.file_sha256, place.space_code)
+    return Scan(voxels, place.axes.stored_affine, *origin, place.description, place.label)
 
 
 def source_file(layer: "Layer") -> Path | None:
