@@ -13,6 +13,7 @@ import napari_countersynth as cs
 from dicoms import leaks, write_series
 from napari_countersynth.cli import main
 from napari_countersynth.errors import Cancelled
+from napari_countersynth.models.translator import Design, Generators, TranslationCard
 from napari_countersynth.review import cohort_jobs, pictures
 from napari_countersynth.review.cohort_jobs import generate_cohort
 from napari_countersynth.review.pictures import MARK_COLOUR, PLANES, Pictures
@@ -20,6 +21,7 @@ from napari_countersynth.review.regions import regional_volumes
 from napari_countersynth.review.report import write_report
 from napari_countersynth.review.sweep import write_movie, write_strip
 from scans import stored_as, world_points
+from toy_pairs import write_pairs
 
 
 def painted(subject, head, where, codes="RAS"):
@@ -178,3 +180,26 @@ def test_a_cohort_resumes_and_never_keeps_or_replaces_the_wrong_result(subject, 
     assert len(generate_cohort(tmp_path, out, age=60, overwrite=True).written) == 3
     with pytest.raises(cs.InputError, match="from 18 to 90"):
         generate_cohort(tmp_path, out, age=200)
+
+
+def test_a_cohort_is_translated_from_its_own_contrast_and_judged(tmp_path, capsys):
+    card = TranslationCard(name="quick", contrasts=("T1", "T2"), design=Design(widths=(4, 8), spacing_mm=6))
+    cs.Translator(card, Generators(card.contrasts, card.design)).save(tmp_path / "model")
+    cohort, out = write_pairs(tmp_path / "in", 1), tmp_path / "in" / "made"
+    (cohort / "sub-01_T2w.nii").write_text("damaged")
+    options = ["--from", "t2w", "--to", "T1", "--model", str(tmp_path / "model"), "--any-contrast", "--out", str(out)]
+    for summary in ("for 1 of 2", "kept 1"):
+        assert main(["translate", str(cohort), *options]) == 1
+        assert summary in capsys.readouterr().out
+    made = cs.load(out / "sub-00_T2w_synthetic-T1.nii.gz")
+    assert made.synthetic
+    assert made.data.any()
+    assert "sub-01_T2w" in (out / "translate-T1-failed.csv").read_text(encoding="utf-8")
+
+    worklist = cs.Worklist(cohort)
+    assert [case.name for case in worklist] == ["sub-00_T1w"]
+    worklist.mark("accept")
+    worklist.mark_translation("reject", "", source="t1", target="T2", model=tmp_path / "model")
+    worklist = cs.Worklist(cohort)
+    assert worklist.verdict(of="counterfactual").decision == "accept"
+    assert (worklist.verdict().of, worklist.verdict().model) == ("T1 to T2", "quick")

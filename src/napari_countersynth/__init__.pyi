@@ -9,7 +9,7 @@ from .imaging.sample import load_sample
 from .imaging.scan import Scan
 from .models.bundle import Model, load_model
 from .models.translator import Translator, load_translator
-from .review.cohort_jobs import generate_cohort, report_cohort
+from .review.cohort_jobs import generate_cohort, report_cohort, translate_cohort
 from .review.curves import volume_curves
 from .review.follow_up import align_follow_up
 from .review.plan import Plan
@@ -62,6 +62,7 @@ __all__ = [
     "report_cohort",
     "save_regions",
     "translate",
+    "translate_cohort",
     "volume_curves",
     "write_movie",
     "write_report",

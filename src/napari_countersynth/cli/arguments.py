@@ -14,7 +14,7 @@ _COHORT = "or a cohort's folder or table"
 def parser() -> argparse.ArgumentParser:
     main = argparse.ArgumentParser(
         "countersynth",
-        description="See a brain MRI at another age or sex. Research software, not a medical device.",
+        description="See a brain MRI at another age, sex or contrast. Research software, not a medical device.",
     )
     commands = main.add_subparsers(required=True, metavar="COMMAND")
 
@@ -47,6 +47,16 @@ def parser() -> argparse.ArgumentParser:
     sweep.add_argument("--out", type=Path, required=True, help="a movie (.mp4, .gif) or a strip (.png, .pdf)")
     sweep.add_argument("--ages", nargs="+", metavar="AGE", help="default: each year, or in a strip every fifth")
 
+    translate = command("translate", "translation", "write a synthetic scan of another contrast")
+    translate.add_argument("scan", type=Path, help=f"a scan, with or without its skull, {_COHORT}")
+    translate.add_argument("--from", dest="source", default="T1", metavar="CONTRAST", help="its contrast (default: T1)")
+    translate.add_argument("--to", dest="target", required=True, metavar="CONTRAST", help="such as FLAIR, T2 or T1")
+    translate.add_argument("--out", type=Path, required=True, help="the .nii or .nii.gz file, or a cohort's folder")
+    translate.add_argument("--uncertainty", type=Path, metavar="FILE", help="also write the expected error")
+    translate.add_argument("--real", type=Path, metavar="SCAN", help="print scores against this real scan")
+    translate.add_argument("--error", type=Path, metavar="FILE", help="with --real, also write synthetic minus real")
+    translate.add_argument("--any-contrast", action="store_true", help="do not check that the scan is of that contrast")
+
     listing = command("list", "cohorts", "list a DICOM folder's series, or a cohort's scans with their ages")
     listing.add_argument("scan", type=Path, metavar="folder", help=f"a DICOM folder, {_COHORT}")
     listing.add_argument("--contrast", type=str.upper, default="T1", help="which scans of a cohort (default: T1)")
@@ -64,14 +74,15 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("--face", action="store_true", help="show the whole head, which may identify the person")
         each.add_argument("--convention", choices=("radiological", "neurological"), default="radiological")
         each.add_argument("--window", nargs=2, type=float, metavar=("LOW", "HIGH"), help="black and white intensities")
-    for each in (view, generate, report, sweep):
+    for each in (view, generate, report, sweep, translate):
         each.add_argument("--series", help="the number or description of a DICOM folder's series")
         purpose = "let Export replace earlier results without asking" if each is view else "replace earlier results"
         each.add_argument("--overwrite", action="store_true", help=purpose)
-    for each in (view, review, generate, report, sweep):
-        each.add_argument("--model", type=Path, help="a model bundle (default: the shipped one)")
+    for each in (view, review, generate, report, sweep, translate):
+        default = "the first installed one that fits" if each is translate else "the shipped one"
+        each.add_argument("--model", type=Path, help=f"a model bundle (default: {default})")
         each.add_argument("--device", help="cuda, cuda:N, mps or cpu (default: the first that is available)")
-    for each in (review, generate, report, listing):
+    for each in (review, generate, report, translate, listing):
         group = each.add_argument_group("cohorts")
         group.add_argument("--table", type=Path, help="the table of people (default: the one in the folder)")
         group.add_argument("--split", help="only those with this in the table's split column")

@@ -20,7 +20,7 @@ from napari_countersynth.progress import Progress
 if TYPE_CHECKING:
     from napari_countersynth.review.batch import Outcome
 
-_ONE_SCANS_OPTIONS = ("age", "sex", "own", "labels", "title")
+_ONE_SCANS_OPTIONS = ("age", "sex", "own", "labels", "title", "uncertainty", "real", "error")
 
 
 def run_list(options: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Counterfactuals and reports for a whole cohort."""
+"""Counterfactuals, translations and reports for a whole cohort."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +13,14 @@ from napari_countersynth.devices import choose_device
 from napari_countersynth.files import PathLike
 from napari_countersynth.models.bundle import ModelSource, load_model
 from napari_countersynth.models.conditions import Value, checked_values, target_setting
+from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.batch import Outcome, Task, run_batch
 from napari_countersynth.review.pictures import Convention
 from napari_countersynth.review.report import write_report
 from napari_countersynth.review.worklist import own_of_case, prepare_case
+from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
+from napari_countersynth.translation.result import translate
 
 
 def generate_cohort(
@@ -73,6 +76,36 @@ def report_cohort(
         return targets.task(case, [page], write, look)
 
     return run_batch("report", _listed(cohort), out, plan, overwrite=overwrite, progress=progress)
+
+
+def translate_cohort(
+    cohort: Cohort | PathLike,
+    out: PathLike,
+    source: str = "T1",
+    target: str = "FLAIR",
+    *,
+    model: TranslatorSource = None,
+    device: str | torch.device | None = None,
+    check_contrast: bool = True,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Outcome:
+    """Write each case's `target` contrast in `out`, as NAME_synthetic-FLAIR.nii.gz. Calling it again resumes."""
+    out, source, target = Path(out).expanduser(), contrast_name(source), contrast_name(target)
+    translator, device = choose_translator(source, target, model), choose_device(device)
+
+    def plan(case: Case, name: str) -> Task:
+        file = out / f"{name}_synthetic-{target}.nii.gz"
+
+        def write(replace: bool) -> None:
+            made = translate(
+                case.load(), source, target, model=translator, device=device, check_contrast=check_contrast
+            )
+            made.save(file, overwrite=replace)
+
+        return Task([file], {"model": translator.card.weights_sha256, "source": source}, write)
+
+    return run_batch(f"translate-{target}", _listed(cohort, source), out, plan, overwrite=overwrite, progress=progress)
 
 
 class _Targets:

@@ -13,10 +13,12 @@ from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike, staged_file, write_csv
 from napari_countersynth.imaging.scan import Scan
-from napari_countersynth.models.bundle import ModelSource, load_model, read_card
+from napari_countersynth.models.bundle import ModelSource, load_model
 from napari_countersynth.models.conditions import Condition, Setting, Value, own_setting
+from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.worklist_store import Decision, Verdict, append_verdict, default_store, read_verdicts
+from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 _MADE_BY = {"of", "model", "model_sha256", "own", "target", "voxels_sha256"}
@@ -101,12 +103,13 @@ class Worklist:
         *,
         source: str,
         target: str,
-        model: ModelSource,
+        model: TranslatorSource = None,
         result: Counterfactual | None = None,
         case: Case | None = None,
     ) -> Verdict:
         """Save a verdict on a translation of the case's scan, or of its counterfactual `result`."""
-        card = read_card(model)
+        source, target = contrast_name(source), contrast_name(target)
+        card = choose_translator(source, target, model).card
         own, shown = (result.subject.own, result.target) if result else ({}, {})
         return self._save(
             decision,

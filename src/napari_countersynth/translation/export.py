@@ -6,7 +6,7 @@ from pathlib import Path
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable, staged_file
 from napari_countersynth.imaging.reading import load
-from napari_countersynth.imaging.scan import check_nifti_name
+from napari_countersynth.imaging.scan import Scan, check_nifti_name
 from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
 from napari_countersynth.translation.result import Translation
@@ -14,7 +14,7 @@ from napari_countersynth.translation.scores import Scores
 
 
 def translate_file(
-    scan: Path,
+    scan: Path | Scan,
     source: str,
     target: str,
     out: Path,
@@ -29,24 +29,24 @@ def translate_file(
 ) -> tuple[Translation, Scores | None]:
     """Write all the files that are asked for, or none. Whatever can be refused before the work is."""
     outputs = [path for path in (out, uncertainty, error) if path]
+    inputs = [scan.path if isinstance(scan, Scan) else scan, real]
     if error and not real:
         raise InputError("An error map needs the real scan (--real).")
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("Each output needs a file of its own.")
     for path in outputs:
         check_nifti_name(path)
-        check_writable(path.parent, [path.name], overwrite=overwrite, inputs=[scan, real])
+        check_writable(path.parent, [path.name], overwrite=overwrite, inputs=inputs)
     translator = choose_translator(contrast_name(source), contrast_name(target), model)
     if uncertainty and not translator.card.has_uncertainty:
         raise InputError(f"'{translator.card.name}' has no uncertainty map, because it trained without aligned pairs.")
     truth = load(real) if real else None
-    result = Translation(
-        load(scan), source, target, model=translator, device=device, check_contrast=check_contrast
-    ).run()
+    scan = scan if isinstance(scan, Scan) else load(scan)
+    result = Translation(scan, source, target, model=translator, device=device, check_contrast=check_contrast).run()
     agreement = result.compare(truth) if truth else None
     scans = {out: result.image, uncertainty: result.uncertainty, error: agreement and agreement.error}
     with ExitStack() as stack:
         for place, made in scans.items():
             if place and made:
-                made.save(stack.enter_context(staged_file(place, overwrite=overwrite, inputs=[scan, real])))
+                made.save(stack.enter_context(staged_file(place, overwrite=overwrite, inputs=inputs)))
     return result, agreement.scores if agreement else None

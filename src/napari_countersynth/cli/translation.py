@@ -1,0 +1,36 @@
+"""`countersynth translate`."""
+
+from argparse import Namespace
+
+from napari_countersynth.cli.cohorts import cohort_of, run_cohort
+from napari_countersynth.imaging.reading import load
+from napari_countersynth.models.translator import contrast_name
+from napari_countersynth.review.cohort_jobs import translate_cohort
+from napari_countersynth.translation.export import translate_file
+
+
+def run_translate(options: Namespace) -> None:
+    directed = (options.source, options.target)
+    settings = {
+        "model": options.model,
+        "device": options.device,
+        "check_contrast": not options.any_contrast,
+        "overwrite": options.overwrite,
+    }
+    if cohort := cohort_of(options, contrast_name(options.source)):
+        run_cohort(
+            cohort, options, lambda bar: translate_cohort(cohort, options.out, *directed, progress=bar, **settings)
+        )
+        return
+    translation, scores = translate_file(
+        options.scan if options.series is None else load(options.scan, series=options.series),
+        *directed,
+        options.out,
+        uncertainty=options.uncertainty,
+        real=options.real,
+        error=options.error,
+        **settings,
+    )
+    print(f"Wrote the synthetic {translation.image.description} to {options.out}. It can hide or invent a lesion.")
+    if scores:
+        print(f"Against the real {translation.target}, in the brain: {scores}")
