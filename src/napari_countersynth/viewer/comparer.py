@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Layer
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_countersynth.counterfactual.lattice import Box
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from napari_countersynth.viewer.session import Session
 
 FOLLOW_UP = "follow-up"
-_USUAL_PAIR = ("original", "counterfactual")
+USUAL_PAIR = ("original", "counterfactual")
 
 
 class Comparer(QObject):
@@ -52,7 +52,7 @@ class Comparer(QObject):
         super().__init__()
         self._session, self._viewer = session, session.viewer
         self.state = Comparison()
-        self._chosen: tuple[str | Image, ...] = _USUAL_PAIR
+        self._chosen: tuple[str | Image, ...] = USUAL_PAIR
         self.aligning = Background()
         self.slot = ExtraLayer(session.viewer, self._on_deleted)
         self.pair: tuple[Image, ...] = ()
@@ -60,7 +60,7 @@ class Comparer(QObject):
         self._known: list[Layer] = []
         self._beat, self._flicker = 0, QTimer(self)
         self._flicker.timeout.connect(self._next_beat)
-        self._relisting = Deferred(self._relist)
+        self._relisting, self._rewindowing = Deferred(self._relist), Deferred(self._show)
         layers = self._viewer.layers.events
         for event in (layers.inserted, layers.removed, layers.renamed):
             event.connect(self._relisting.request)
@@ -82,7 +82,7 @@ class Comparer(QObject):
         """The keys of the first image and the second. One that has gone gives way to the usual one."""
         keys = {layer: name for name, layer in self.images.items()}
         chosen = (keys.get(image) if isinstance(image, Image) else image for image in self._chosen)
-        return tuple(name or usual for name, usual in zip(chosen, _USUAL_PAIR, strict=True))
+        return tuple(name or usual for name, usual in zip(chosen, USUAL_PAIR, strict=True))
 
     def set(
         self,
@@ -99,7 +99,7 @@ class Comparer(QObject):
             self._session.subject  # noqa: B018  # waits for the subject, or says that there is none
             self.wait()
             names = [self._name_of(new or old) for new, old in zip((first, second), self.names, strict=True)]
-            self._chosen = tuple(name if name in _USUAL_PAIR else self.images[name] for name in names)
+            self._chosen = tuple(name if name in USUAL_PAIR else self.images[name] for name in names)
         self.state = state
         self._apply()
 
@@ -129,6 +129,7 @@ class Comparer(QObject):
         if self.aligning.busy:
             self.aligning.wait()
         self._relisting.flush()
+        self._rewindowing.flush()
 
     def _name_of(self, image: str | Image) -> str:
         images = self.images
@@ -158,8 +159,8 @@ class Comparer(QObject):
     def _on_subject(self) -> None:
         # Starting a subject hides all other images, and in a common space they may be other people's.
         self.aligning.cancel()
-        self._known, self._chosen = [], _USUAL_PAIR
-        self._apply()
+        self._known, self._chosen = [], USUAL_PAIR
+        self._apply(afresh=True)
 
     def _relist(self) -> None:
         """An image that arrives during a comparison, such as a translation, takes the second place in it."""
@@ -171,11 +172,11 @@ class Comparer(QObject):
             self._chosen = (self._chosen[0], new[-1])
         self._apply()
 
-    def _apply(self) -> None:
+    def _apply(self, afresh: bool = False) -> None:
         images, (first, second) = self.images, self.names
         active = self.state.mode != "off" and first in images and second in images
         pair = (images[first], images[second]) if active else ()
-        if pair != self.pair:
+        if afresh or pair != self.pair:
             self._watch(pair)
             self.slot.put(self._blended() if pair else None)
             self._raise_overlays()
@@ -186,17 +187,19 @@ class Comparer(QObject):
 
     def _watch(self, pair: tuple[Image, ...]) -> None:
         for layer in self.pair:
-            layer.events.contrast_limits.disconnect(self._show)
+            layer.events.contrast_limits.disconnect(self._rewindowing.request)
         self.pair = pair
         for layer in pair:
-            layer.events.contrast_limits.connect(self._show)
+            layer.events.contrast_limits.connect(self._rewindowing.request)
 
     def _blended(self) -> Image:
         (first, second), voxel_mm = self.pair, self.pair[0].scale
+        # The arrays, since the layers may pass to the next subject before this one does.
+        arrays = first.data, second.data
 
         def render(box: Box) -> np.ndarray:
             share = self.state.share_of_second(box, voxel_mm, self._beat)
-            return blend(first.data[box], second.data[box], share, (first.contrast_limits, second.contrast_limits))
+            return blend(arrays[0][box], arrays[1][box], share, (first.contrast_limits, second.contrast_limits))
 
         synthetic = is_synthetic(first) or is_synthetic(second)
         return Image(
@@ -214,8 +217,10 @@ class Comparer(QObject):
         layers = self._viewer.layers
         if self.slot.layer is not None:
             start = layers.index(self._session.original) if self._session.original in layers else 0
-            overlays = [layer for layer in layers[start:] if isinstance(layer, Labels) or not is_opaque(layer)]
-            layers.move_multiple([layers.index(layer) for layer in overlays], len(layers))
+            overlays = [layer for layer in layers[start:] if not is_opaque(layer)]
+            top = [self.slot.layer, *overlays]
+            if list(layers)[-len(top) :] != top:
+                layers.move_multiple([layers.index(layer) for layer in top], len(layers))
 
     def _redraw(self) -> None:
         if self.slot.layer is not None:

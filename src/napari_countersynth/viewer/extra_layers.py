@@ -6,13 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from napari.components import ViewerModel
-from napari.layers import Image, Layer
+from napari.layers import Image, Labels, Layer
 from napari.utils import Colormap
 from qtpy.QtCore import QObject, Signal
 
 from napari_countersynth.review.outlines import template_outline
 from napari_countersynth.viewer.live_array import LiveArray
-from napari_countersynth.viewer.scan_layers import PLACEMENT_KEY
+from napari_countersynth.viewer.scan_layers import PLACEMENT_KEY, refill
 
 if TYPE_CHECKING:
     from napari_countersynth.viewer.session import Session
@@ -21,8 +21,9 @@ _OUTLINE = Colormap([(0.2, 1, 0.4, 0), (0.2, 1, 0.4, 1)], name="countersynth out
 
 
 def on_grid_of(original: Layer, *, synthetic: bool) -> dict[str, Any]:
-    """The arguments that lay another layer's voxels on those of `original`."""
-    return replace(original.metadata[PLACEMENT_KEY], synthetic=synthetic, thumbnail=None).layer_arguments()
+    """The arguments that lay a layer on the voxels of `original`. It is hidden until an `ExtraLayer` takes it."""
+    placement = replace(original.metadata[PLACEMENT_KEY], synthetic=synthetic, thumbnail=None)
+    return placement.layer_arguments() | {"visible": False}
 
 
 class ExtraLayer:
@@ -37,15 +38,22 @@ class ExtraLayer:
         viewer.layers.events.removed.connect(self._on_removed)
 
     def put(self, layer: Layer | None) -> None:
-        """Replace the layer, or with None remove it. The user's selection stays as it is."""
-        layers, old, self.layer = self._viewer.layers, self.layer, layer
-        if old in layers:
-            layers.remove(old)
-        if layer is not None:
-            selected = list(layers.selection)
-            layer.visible = self._viewer.dims.ndisplay == 2
+        """Show what `layer` holds, or with None remove the layer. The user's selection stays as it is."""
+        layers, old = self._viewer.layers, self.layer
+        if layer is None:
+            self.layer = None
+            if old in layers:
+                layers.remove(old)
+        elif old is None:
+            self.layer, selected = layer, list(layers.selection)
             layers.append(layer)
             layers.selection = selected
+        else:
+            refill(old, layer.data, {name: getattr(layer, name) for name in ("metadata", "name", "scale", "translate")})
+            if isinstance(old, Labels):
+                old.features, old.editable = layer.features, False
+        if self.layer is not None and not self.layer.visible:
+            self._show_in_2d()
 
     def refresh(self) -> None:
         if self.layer is not None and self.layer.visible:

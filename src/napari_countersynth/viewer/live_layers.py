@@ -16,7 +16,7 @@ from napari_countersynth.counterfactual.warp import MapName
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.navigation import sliced_index
-from napari_countersynth.viewer.scan_layers import CAPTION_KEY, Placement, display_window, setting_caption
+from napari_countersynth.viewer.scan_layers import CAPTION_KEY, Placement, display_window, refill, setting_caption
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle, MapStyle
 
 _NO_GLYPHS = np.zeros((0, 2, 3))
@@ -28,17 +28,26 @@ class LiveLayers:
     """One subject's layers. Image layers read `result` whenever napari or a script asks them for data."""
 
     def __init__(
-        self, viewer: ViewerModel, result: Counterfactual, original: Image, on_change: Callable[[], None]
+        self,
+        viewer: ViewerModel,
+        result: Counterfactual,
+        original: Image,
+        on_change: Callable[[], None],
+        reused: dict[str, Layer] | None = None,
     ) -> None:
-        """`on_change` is called when a layer comes, goes, is shown or hidden, or has its colours changed."""
+        """`on_change` is called when a layer comes, goes, is shown or hidden, or has its colours changed.
+
+        `reused` are the layers that an earlier subject released. Its maps stay shown or hidden as they are.
+        """
         self.viewer, self.result, self._original, self._on_change = viewer, result, original, on_change
         self.layers: dict[str, Layer] = {}
         self._placement = replace(Placement.of(result.subject.scan), synthetic=True, thumbnail=None)
         self._window = display_window(result.subject.scan)
         self._rendered: Volumes = {}
         self._glyphs_drawn: dict[str, tuple[Counterfactual, Plane | None] | None] = {}
-        for key in STYLES:
-            self._add(key, visible=key == "counterfactual")
+        for key in reused or STYLES:
+            self._add(key, visible=key == "counterfactual", layer=(reused or {}).get(key))
+        self.show("counterfactual", True)
         for event, handler in self._subscriptions():
             event.connect(handler)
 
@@ -48,7 +57,8 @@ class LiveLayers:
     def show(self, key: str, visible: bool) -> None:
         """Show or hide a layer, bringing it back if it was removed."""
         if key in self.layers:
-            self.layers[key].visible = visible
+            if self.layers[key].visible != visible:
+                self.layers[key].visible = visible
         elif visible:
             self._add(key, visible=True)
 
@@ -67,13 +77,18 @@ class LiveLayers:
         self._rendered = {}
         self._draw_glyphs()
 
-    def close(self) -> None:
+    def release(self) -> dict[str, Layer]:
+        """Let go of the layers, and give those that are still in the viewer."""
         for event, handler in self._subscriptions():
             event.disconnect(handler)
-        while self.layers:
-            _, layer = self.layers.popitem()
-            if layer in self.viewer.layers:
-                self.viewer.layers.remove(layer)
+        layers, self.layers = self.layers, {}
+        for layer in layers.values():
+            layer.events.disconnect(self)
+        return {key: layer for key, layer in layers.items() if layer in self.viewer.layers}
+
+    def close(self) -> None:
+        for layer in reversed(self.release().values()):
+            self.viewer.layers.remove(layer)
 
     def _subscriptions(self) -> list[tuple[Any, Any]]:
         dims, layers = self.viewer.dims.events, self.viewer.layers.events
@@ -87,39 +102,34 @@ class LiveLayers:
             if not np.array_equal(getattr(layer, event.type), value := getattr(event.source, event.type)):
                 setattr(layer, event.type, value)
 
-    def _add(self, key: str, *, visible: bool) -> None:
+    def _add(self, key: str, *, visible: bool, layer: Layer | None = None) -> None:
+        """Make a layer, or fill an earlier subject's `layer`."""
         style = STYLES[key]
-        arguments = self._placement.layer_arguments() | {
-            "name": f"{style.title} ({SYNTHETIC_MARK})",
-            "visible": visible,
-        }
+        arguments = self._placement.layer_arguments() | {"name": f"{style.title} ({SYNTHETIC_MARK})"}
         arguments["metadata"][CAPTION_KEY] = setting_caption(self.result)
-        layer: Layer
+        is_new = layer is None
         if isinstance(style, MapStyle):
             data = LiveArray(self._placement.axes.shape, lambda box: self._render(style.map, box))
-            layer = Image(data, **arguments, **style.layer_arguments(self._window))
+            arguments |= style.layer_arguments(self._window)
             if key == "counterfactual":
-                layer.contrast_limits, layer.gamma = self._original.contrast_limits, self._original.gamma
-                for event in _window_events(layer):
-                    event.connect(self._share_window)
+                arguments |= {"contrast_limits": self._original.contrast_limits, "gamma": self._original.gamma}
+            layer = Image(data, visible=visible, **arguments) if layer is None else refill(layer, data, arguments)
+            for event in _window_events(layer) if key == "counterfactual" else ():
+                event.connect(self._share_window)
             layer.events.contrast_limits.connect(self._announce)
             layer.events.colormap.connect(self._announce)
         else:
-            width = style.width_mm / self.result.subject.scan.voxel_size_mm.min()
-            layer = Vectors(
-                _NO_GLYPHS,
-                **arguments,
-                edge_color=style.colour,
-                vector_style=style.shape,
-                edge_width=width,
-                opacity=0.9,
-            )
+            looks = {"edge_color": style.colour, "vector_style": style.shape, "opacity": 0.9, "visible": visible}
+            layer = Vectors(_NO_GLYPHS, **arguments, **looks) if layer is None else refill(layer, None, arguments)
+            layer.edge_width = style.width_mm / self.result.subject.scan.voxel_size_mm.min()
             self._glyphs_drawn[key] = None
             layer.events.visible.connect(self._draw_glyphs)
         layer.events.visible.connect(self._announce)
         overlays = [self.layers[later] for later in list(STYLES)[list(STYLES).index(key) :] if later in self.layers]
         self.layers[key] = layer
-        self.viewer.layers.insert(min(map(self.viewer.layers.index, overlays), default=len(self.viewer.layers)), layer)
+        if is_new:
+            layers = self.viewer.layers
+            layers.insert(min(map(layers.index, overlays), default=len(layers)), layer)
         self._draw_glyphs()
         self._announce()
 

@@ -66,6 +66,7 @@ class Mirror:
             self.layer.refresh(thumbnail=False, highlight=False, extent=False)
 
     def _on_change(self, event: Any) -> None:
+        self.layer.metadata.update(self.source.metadata)
         self._copy(event.type)
 
     def _copy(self, name: str) -> None:

@@ -111,7 +111,8 @@ class PlanePane(Pane):
     def reveal(self) -> None:
         """Show the mirrors, once the pane is at its plane, so that no other plane is computed on the way."""
         for mirror in self._mirrors:
-            mirror.layer.visible = True
+            if not mirror.layer.visible:
+                mirror.layer.visible = True
         self.refresh(only=Vectors)
 
     def refresh(self, only: type[Layer] = Layer) -> None:

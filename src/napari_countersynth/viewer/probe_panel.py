@@ -43,9 +43,10 @@ def describe(reading: Reading) -> str:
     regions = " → ".join(dict.fromkeys(name or "…" for name in (reading.original_region, reading.region)))
     moved_mm = np.linalg.norm(reading.motion_mm)
     direction = f" ({by_sides(reading.motion_mm)})" if moved_mm >= 0.05 else ""
+    before, after = map(_intensity, (reading.original, reading.counterfactual))
     return (
         f"{by_sides(reading.position_mm)} mm\n{regions}\n"
-        f"Intensity {_intensity(reading.original)} → {_intensity(reading.counterfactual)}, volume ×{reading.volume_change:.2f}\n"
+        f"Intensity {before} → {after}, volume ×{reading.volume_change:.2f}\n"
         f"Moved {moved_mm:.1f} mm{direction}"
     )
 

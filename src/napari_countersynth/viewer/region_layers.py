@@ -1,6 +1,7 @@
 """Which label map a session measures, and the live layer that shows it."""
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 from napari.layers import Image, Labels, Layer
@@ -55,6 +56,7 @@ class RegionLayers(QObject):
         self.slot = ExtraLayer(session.viewer, self._on_deleted)
         self._display = "hidden"
         self._seen: list[Layer] = []
+        self._others: WeakSet[Layer] = WeakSet()
         self._remaking, self._adopting = Deferred(self._make), Deferred(self._adopt)
         for event in (self._viewer.layers.events.inserted, self._viewer.layers.events.removed):
             event.connect(self._adopting.request)
@@ -118,6 +120,10 @@ class RegionLayers(QObject):
             raise InputError("The chosen labels cannot be used. Choose others, or the model's regions.")
         return self.current
 
+    def disown(self) -> None:
+        """The Labels layers so far are another person's, whatever their place in the list."""
+        self._others.update(self.choices)
+
     def _on_subject(self) -> None:
         self.making.cancel()
         self._remaking.cancel()
@@ -134,6 +140,8 @@ class RegionLayers(QObject):
         """Labels go with the scan that was opened last before them. Any others may be another person's."""
         layers, original = self._viewer.layers, self._session.original
         below = [layer for layer in layers[: layers.index(labels)] if isinstance(layer, Image)]
+        if labels in self._others:
+            return False
         return original in below and all(shares_grid(layer, original) for layer in below[below.index(original) :])
 
     def _adopt(self) -> None:
@@ -216,7 +224,10 @@ class RegionLayers(QObject):
             )
             layer.editable = False
             self._caption(layer)
-        self.slot.put(layer)
+        if self.slot.layer is not None and not regions and session.ready and self._display != "hidden":
+            self.slot.layer.visible = False  # until the next regions are made
+        else:
+            self.slot.put(layer)
         self.changed.emit()
 
     def _caption(self, layer: Labels) -> None:

@@ -20,6 +20,7 @@ from napari_countersynth.review.segmentation import segment
 from napari_countersynth.review.worklist import Worklist, prepare_case
 from napari_countersynth.review.worklist_store import Verdict
 from napari_countersynth.viewer.background import Background
+from napari_countersynth.viewer.comparer import USUAL_PAIR
 from napari_countersynth.viewer.scan_layers import layer_for_scan, show_only
 
 if TYPE_CHECKING:
@@ -223,27 +224,30 @@ class Review(QObject):
         self._in_hand = case
         self.preparing.start(prepare, deliver)
 
-    def _clear(self) -> None:
+    def _clear(self, keep_scan: bool = False) -> None:
         """Take the last case's layers away, with any that were made from it, so that memory stays level."""
-        layers, layer, self._layer = self.session.viewer.layers, self._layer, None
-        made = list(self.session.comparison.images.values()) if layer and self.session.original is layer else []
-        with layers.batched_update():
-            self.session.close()
-            for each in [layer, *made]:
-                if each in layers:
-                    layers.remove(each)
+        session, layers = self.session, self.session.viewer.layers
+        images = session.comparison.images if self._layer and session.original is self._layer else {}
+        made = [layer for name, layer in images.items() if name not in USUAL_PAIR]
+        gone = [layer for layer in [*made, None if keep_scan else self._layer] if layer in layers]
+        if not keep_scan:
+            self._layer = None
+            session.close()
+        for layer in gone:
+            layers.remove(layer)
 
     def _show(self, case: Case) -> None:
         prepared, session = self._prepared[case], self.session
         verdict, self._shown = self.verdict(case), case
-        with session.viewer.layers.batched_update():
-            self._clear()
-            if subject := prepared.subject:
-                is_same = verdict and verdict.of == COUNTERFACTUAL and verdict.target.keys() == subject.own.keys()
-                session.open_prepared(subject, **(verdict.target if verdict and is_same else self.plan.target(subject)))
-                self._layer = session.original
-            elif prepared.scan:
-                self._layer = layer_for_scan(session.viewer, prepared.scan)
-                show_only(session.viewer, self._layer)
+        in_place = bool(prepared.subject) and session.ready and session.original is self._layer
+        self._clear(keep_scan=in_place)
+        if subject := prepared.subject:
+            is_same = verdict and verdict.of == COUNTERFACTUAL and verdict.target.keys() == subject.own.keys()
+            target = verdict.target if verdict and is_same else self.plan.target(subject)
+            session.open_prepared(subject, target, replace=in_place)
+            self._layer = session.original
+        elif prepared.scan:
+            self._layer = layer_for_scan(session.viewer, prepared.scan)
+            show_only(session.viewer, self._layer)
         if prepared.error:
             self.refused.emit(prepared.error)

@@ -3,6 +3,7 @@
 import itertools
 import re
 import textwrap
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -195,8 +196,21 @@ def layer_for_scan(viewer: "ViewerModel", scan: Scan, preferred: object = None) 
     return viewer.add_image(data, **arguments)
 
 
-def show_only(viewer: "ViewerModel", layer: "Layer") -> None:
+def refill(layer: "Layer", data: Any, arguments: dict[str, Any]) -> "Layer":
+    """Give a layer other contents. napari takes far longer to remove one layer and add another."""
+    layer.metadata = arguments["metadata"]
+    if data is not None:
+        layer.data = data
+    for name in ("scale", "translate", "name", "contrast_limits"):
+        if name in arguments and not np.array_equal(getattr(layer, name), arguments[name]):
+            setattr(layer, name, arguments[name])
+    if "contrast_limits" in arguments:
+        layer.contrast_limits_range = arguments["contrast_limits"]
+    return layer
+
+
+def show_only(viewer: "ViewerModel", layer: "Layer", keeping: Collection["Layer"] = ()) -> None:
     """Another person's image must not show through, or be taken for this one's original."""
     for other in viewer.layers:
-        if isinstance(other, type(layer)):
+        if isinstance(other, type(layer)) and other not in keeping and other.visible != (other is layer):
             other.visible = other is layer

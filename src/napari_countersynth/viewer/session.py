@@ -29,11 +29,12 @@ from napari_countersynth.viewer.background import Background, Deferred
 from napari_countersynth.viewer.canvas_labels import CanvasLabels
 from napari_countersynth.viewer.comparer import Comparer
 from napari_countersynth.viewer.extra_layers import AlignmentOverlay
+from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.live_layers import LiveLayers, Volumes
 from napari_countersynth.viewer.measurements import Measurements
 from napari_countersynth.viewer.region_layers import RegionLayers
 from napari_countersynth.viewer.review_session import Review
-from napari_countersynth.viewer.scan_layers import layer_for_scan, scan_from_layer, show_only
+from napari_countersynth.viewer.scan_layers import layer_for_scan, refill, scan_from_layer, scan_layer_data, show_only
 from napari_countersynth.viewer.styles import STYLES
 from napari_countersynth.viewer.workspace import Workspace
 
@@ -115,14 +116,23 @@ class Session(QObject):
         self._take(layer_for_scan(self.viewer, the_scan, preferred=scan), loaded, own, sources)
         self.opened.emit()
 
-    def open_prepared(self, subject: Subject, **target: Value) -> None:
-        """Switch at once to a subject that is ready, at its own setting or at `target`."""
-        setting = subject.counterfactual(**target).target
-        with self.viewer.layers.batched_update():
+    def open_prepared(self, subject: Subject, target: Setting | None = None, *, replace: bool = False) -> None:
+        """Switch at once to a subject that is ready, at its own setting or at `target`.
+
+        With `replace`, it takes over the last subject's layers, even that of the scan, which is much quicker.
+        """
+        setting = subject.counterfactual(**target or {}).target
+        if replace and self._live and self.original in self.viewer.layers:
+            self.rendering.cancel()
+            self.regions.disown()
+            reused, self._live = self._live.release(), None
+            layer = refill(self.original, *scan_layer_data(subject.scan)[:2])
+        else:
             self._drop_subject()
-            self._take(layer_for_scan(self.viewer, subject.scan), subject.model, subject.own, subject.own_sources)
-            self._target = setting
-            self._show(subject)
+            reused, layer = {}, layer_for_scan(self.viewer, subject.scan)
+        self._take(layer, subject.model, subject.own, subject.own_sources)
+        self._target = setting
+        self._show(subject, reused)
 
     @property
     def setting(self) -> Setting:
@@ -282,18 +292,16 @@ class Session(QObject):
             self.opened.emit()
 
     def _take(self, layer: Layer, model: Model, own: Setting, sources: dict[str, str]) -> None:
-        show_only(self.viewer, layer)
+        show_only(self.viewer, layer, keeping=[x for x in self.viewer.layers if isinstance(x.data, LiveArray)])
         self.model, self.own, self.own_sources, self._target, self.original = model, own, sources, dict(own), layer
 
-    def _show(self, subject: Subject) -> None:
+    def _show(self, subject: Subject, reused: dict[str, Layer] | None = None) -> None:
         subject.own_sources = self.own_sources
         result = subject.counterfactual(**self._target)
-        self._live = LiveLayers(self.viewer, result, self.original, self.layers_changed.emit)
+        self._live = LiveLayers(self.viewer, result, self.original, self.layers_changed.emit, reused)
         layer = self._live.layers["counterfactual"]
         voxel = np.linalg.solve(subject.view_axes.affine, subject.aligned.world_from_template @ _VENTRICLES_TEMPLATE_MM)
-        self.viewer.dims.set_point(
-            range(self.viewer.dims.ndim - 3, self.viewer.dims.ndim), layer.data_to_world(voxel[:3].round())
-        )
+        self.viewer.dims.point = (*self.viewer.dims.point[:-3], *map(float, layer.data_to_world(voxel[:3].round())))
         self.viewer.layers.selection.active = layer
         self.viewer.reset_view()
         self.opened.emit()

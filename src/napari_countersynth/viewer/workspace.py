@@ -50,6 +50,7 @@ class Workspace(QObject):
         self._pool: dict[tuple[bool, int], PlanePane] = {}
         self._grid: PaneGrid | None = None
         self._crosshair: Crosshair | None = None
+        self._is_stale = False
         self._link, self._mouse = Link(self._viewer), Mouse(self)
         self._arranging, self._fitting = Deferred(self._arrange), Deferred(self.fit)
         self._mouse.attach(self._viewer)
@@ -207,7 +208,7 @@ class Workspace(QObject):
             self.pointed.emit()
 
     def _on_subject(self) -> None:
-        self.hovered_mm = None
+        self.hovered_mm, self._is_stale = None, True
         if self._session.ready and not self._crosshair and (qt_viewer := qt_viewer_of(self._viewer)):
             self._crosshair = Crosshair(qt_viewer, self._viewer)
             self._crosshair.destroyed.connect(self._on_window_closed)
@@ -225,8 +226,10 @@ class Workspace(QObject):
             self.surface.follow()
 
     def _refresh(self) -> None:
-        self._arranging.flush()
-        pair = self._session.comparison.pair
+        if self._arranging.pending:
+            self._is_stale = True
+            return
+        self._is_stale, pair = False, self._session.comparison.pair
         for name, pane in self.panes.items():
             pane.caption = self._session.comparison.caption(pair[0]) if name.startswith("first") and pair else ""
             pane.refresh()
@@ -235,6 +238,8 @@ class Workspace(QObject):
         """Make the panes, and their layers, agree with the state."""
         self._arranging.cancel()
         comparison, main_plane = self._session.comparison, navigation.current_view(self._viewer)
+        if main_plane is None and not self._viewer.layers:
+            main_plane = "axial"  # between two subjects, the panes stay where they are
         is_plane = main_plane in navigation.PLANES and self._crosshair is not None
         planes = [str(main_plane)]
         if self._four_up and is_plane:
@@ -248,6 +253,8 @@ class Workspace(QObject):
         if self.panes or self._grid:
             self._lay_out(planes, beside)
             self._fill(comparison.pair[:1])
+        if self._is_stale:
+            self._refresh()
         if self._crosshair:
             self._crosshair.setVisible(len(planes) > 1 or self._tool == "crosshair")
         self.changed.emit()
