@@ -102,4 +102,6 @@ def _file_names(cases: Sequence[Case]) -> list[str]:
 
 def _without_paths(message: str, case: Case) -> str:
     """A DICOM folder is often named for its patient."""
-    return re.sub(rf"{re.escape(str(case.path))}(: |[/\\][^']*)?", "The scan ", message).replace("  ", " ")
+    message = message.removeprefix(f"{case.path}: ")
+    message = re.sub(rf"{re.escape(str(case.path))}([/\\][^']*)?", "the scan", message)
+    return message[0].upper() + message[1:] if message.startswith("the scan") else message
