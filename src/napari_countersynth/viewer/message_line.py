@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel
 
-from napari_countersynth.errors import InputError
+from napari_countersynth.errors import InputError, explained
 from napari_countersynth.viewer.controls import plain_tooltip
 
 NOTICE = "For research only. Not a medical device."
@@ -30,7 +30,7 @@ class MessageLine(QLabel):
         self.setToolTip(plain_tooltip(text))
 
     def show_error(self, error: Exception) -> None:
-        self.say(str(error) if isinstance(error, InputError | OSError) else f"Something went wrong: {error!r}")
+        self.say(explained(error))
 
     @contextmanager
     def refusals(self) -> Iterator[None]:

@@ -12,16 +12,18 @@ from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.devices import choose_device
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike
-from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
 from napari_countersynth.models.bundle import Model, ModelSource, load_model
+from napari_countersynth.models.conditions import describe
 from napari_countersynth.progress import Progress
 from napari_countersynth.review.plan import COUNTERFACTUAL, Plan
 from napari_countersynth.review.segmentation import segment
 from napari_countersynth.review.worklist import Worklist, prepare_case
 from napari_countersynth.review.worklist_store import Verdict
+from napari_countersynth.translation.result import Translation
 from napari_countersynth.viewer.background import Background
 from napari_countersynth.viewer.comparer import USUAL_PAIR
-from napari_countersynth.viewer.scan_layers import layer_for_scan, show_only
+from napari_countersynth.viewer.scan_layers import CAPTION_KEY, layer_for_scan, scan_layer_data, show_only
 
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
@@ -34,6 +36,7 @@ class _Prepared:
 
     scan: Scan | None = None
     subject: Subject | None = None
+    translation: Translation | None = None
     error: Exception | None = None
 
 
@@ -133,8 +136,11 @@ class Review(QObject):
 
     def set_plan(self, **changes: Any) -> None:
         """Change the plan's fields, for this case too."""
-        self.plan = replace(self.plan, **changes)
-        if self._is_on_screen() and self.session.ready:
+        judged, self.plan = self.plan.of, replace(self.plan, **changes)
+        if self.worklist and self.plan.of != judged:
+            self._prepared, self._in_hand = {}, None
+            self.go_to(self.worklist.index)
+        elif self._is_on_screen() and self.session.ready:
             self.session.set(**self.plan.target(self.session.subject))
         self.changed.emit()
 
@@ -151,9 +157,14 @@ class Review(QObject):
             raise InputError("This case is still being prepared, so it has no verdict yet.")
         if not self._is_on_screen() and (session.ready or self._layer is not None):
             raise InputError("The scan on screen is not the worklist's. Choose the case in the list again.")
-        if not session.ready and decision == "accept":
+        translation, contrasts = self._prepared[worklist.current].translation, self.plan.contrasts
+        if str(decision).strip().casefold() == "accept" and not (translation if contrasts else session.ready):
             raise InputError("This case gave nothing to accept. Reject it, or mark it unsure.")
-        verdict = worklist.mark(decision, note, session.counterfactual if session.ready else None)
+        if contrasts:
+            model = translation.model if translation else None
+            verdict = worklist.mark_translation(decision, note, source=contrasts[0], target=contrasts[1], model=model)
+        else:
+            verdict = worklist.mark(decision, note, session.counterfactual if session.ready else None)
         if advance and (upcoming := self._upcoming()):
             self.go_to(worklist.cases.index(upcoming[0]))
         self.changed.emit()
@@ -170,8 +181,10 @@ class Review(QObject):
             self.listing.wait()
         while self.waiting:
             self.preparing.finish()
-        if (error := self._prepared[self._open().current].error) and not self.session.model:
-            raise error
+        prepared = self._prepared[self._open().current]
+        # A case that lacked an age or a sex may since have been started by hand.
+        if prepared.error and (prepared.subject or not self.session.model):
+            raise prepared.error
         self.session.wait()
 
     def _open(self) -> Worklist:
@@ -203,7 +216,7 @@ class Review(QObject):
         self.changed.emit()
 
     def _prepare(self, case: Case, series: "Series | None" = None) -> None:
-        model, device = self._model, self._device
+        model, device, contrasts = self._model, self._device, self.plan.contrasts
 
         def prepare(progress: Progress) -> _Prepared:
             prepared = _Prepared()
@@ -212,6 +225,8 @@ class Review(QObject):
                 prepared.scan = case.load(series)
                 prepared.subject = prepare_case(case, scan=prepared.scan, model=model, device=device, progress=progress)
                 segment(prepared.subject.aligned)
+                if contrasts:
+                    prepared.translation = Translation(prepared.scan, *contrasts, device=device).run(progress)
             # Whatever goes wrong with one case, the others must still be reachable.
             except Exception as error:
                 prepared.error = error
@@ -246,8 +261,16 @@ class Review(QObject):
             target = verdict.target if verdict and is_same else self.plan.target(subject)
             session.open_prepared(subject, target, replace=in_place)
             self._layer = session.original
+            if prepared.translation:
+                self._show_translation(prepared.translation.image)
         elif prepared.scan:
             self._layer = layer_for_scan(session.viewer, prepared.scan)
             show_only(session.viewer, self._layer)
         if prepared.error:
             self.refused.emit(prepared.error)
+
+    def _show_translation(self, image: Scan) -> None:
+        data, arguments, _ = scan_layer_data(replace(image, label=image.description))
+        arguments["metadata"][CAPTION_KEY] = f"{SYNTHETIC_MARK}\n{image.description}\n{describe(self.session.own)}"
+        self.session.viewer.add_image(data, **arguments)
+        self.session.comparison.wait()

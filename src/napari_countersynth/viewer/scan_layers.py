@@ -15,6 +15,7 @@ from napari_countersynth.imaging.orientation import VIEW_AXES, Reorientation
 from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
 from napari_countersynth.models.conditions import describe
+from napari_countersynth.review.palettes import display_window
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -28,6 +29,7 @@ PLACEMENT_KEY = "countersynth"
 CAPTION_KEY = "countersynth_caption"
 """In a layer's metadata: what a canvas says while the layer can be seen."""
 LABELS_OPACITY = 0.4
+_CAPTION_WIDTH = 22
 _LABELS_NAME = re.compile(r"seg|parc|label|mask|lesion|roi|atlas", re.IGNORECASE)
 _SPARSELY = (slice(None, None, 7),) * 3
 
@@ -80,15 +82,6 @@ class Placement:
             "axis_labels": ("S–I", "A–P", "R–L"),
             "metadata": {PLACEMENT_KEY: self},
         }
-
-
-def display_window(scan: Scan) -> tuple[float, float]:
-    """Contrast limits that a few hot voxels do not spoil."""
-    values = scan.data[::3, ::3, ::3]
-    above_background = values[values > values.min()]
-    low, high = np.quantile(above_background if above_background.size else values, [0.001, 0.99])
-    low = max(min(low, 0), values.min())
-    return float(low), float(high if high > low else low + 1)
 
 
 def scan_layer_data(scan: Scan) -> LayerData:
@@ -144,10 +137,11 @@ def shares_grid(layer: "Layer", other: "Layer") -> bool:
 
 
 def caption_of(layer: "Layer") -> str:
-    """Its own caption, or else the mark over its name. A real layer needs none."""
+    """Its own caption, or else the mark over what it shows. A real layer needs none."""
     if CAPTION_KEY in layer.metadata or not is_synthetic(layer):
         return layer.metadata.get(CAPTION_KEY, "")
-    return "\n".join([SYNTHETIC_MARK, *textwrap.wrap(layer.name.replace(f"({SYNTHETIC_MARK})", ""), 22)])
+    name, description = layer.name.replace(f"({SYNTHETIC_MARK})", ""), layer.metadata[PLACEMENT_KEY].description
+    return "\n".join([SYNTHETIC_MARK, *textwrap.wrap(name if description in name else description, _CAPTION_WIDTH)])
 
 
 def setting_caption(result: "Counterfactual") -> str:

@@ -9,24 +9,7 @@ from napari.utils import Colormap
 
 from napari_countersynth.counterfactual import glyphs
 from napari_countersynth.counterfactual.warp import MapName, Warp
-
-_MAX_DISPLACEMENT_MM = 6.0
-_VOLUME_RATIOS = np.array([0.5, 0.75, 1.0, 1.5, 3.0])
-# Clear in the middle, so that the anatomy shows wherever nothing changes.
-_LOSS_TO_GAIN = [
-    (0.3, 0.9, 1, 1),
-    (0.1, 0.4, 1, 0.7),
-    (0.5, 0.5, 0.5, 0),
-    (1, 0.25, 0.1, 0.7),
-    (1, 0.9, 0.2, 1),
-]
-_STILL_TO_FAST = [
-    (0.3, 0, 0.4, 0),
-    (0.6, 0.1, 0.55, 0.7),
-    (0.9, 0.35, 0.3, 0.8),
-    (1, 0.7, 0.1, 0.9),
-    (1, 1, 0.7, 1),
-]
+from napari_countersynth.review.palettes import LOSS_TO_GAIN, MAX_DISPLACEMENT_MM, STILL_TO_FAST, VOLUME_RATIOS
 
 
 @dataclass(frozen=True)
@@ -67,7 +50,7 @@ STYLES: dict[str, MapStyle | GlyphStyle] = {
         "difference",
         "Counterfactual minus original: blue is darker, orange is brighter.",
         "scan intensity",
-        Colormap(_LOSS_TO_GAIN, name="countersynth difference"),
+        Colormap(LOSS_TO_GAIN, name="countersynth difference"),
         lambda low, high: ((low - high) / 2, (high - low) / 2),
     ),
     "displacement": MapStyle(
@@ -75,8 +58,8 @@ STYLES: dict[str, MapStyle | GlyphStyle] = {
         "displacement",
         "How far the tissue at each point has moved.",
         "mm",
-        Colormap(_STILL_TO_FAST, name="countersynth displacement"),
-        lambda low, high: (0, _MAX_DISPLACEMENT_MM),
+        Colormap(STILL_TO_FAST, name="countersynth displacement"),
+        lambda low, high: (0, MAX_DISPLACEMENT_MM),
     ),
     "volume_change": MapStyle(
         "jacobian",
@@ -84,11 +67,11 @@ STYLES: dict[str, MapStyle | GlyphStyle] = {
         "Local volume over the original's: blue shrank, orange grew.",
         "× original volume",
         Colormap(
-            _LOSS_TO_GAIN,
-            controls=(_VOLUME_RATIOS - _VOLUME_RATIOS[0]) / np.ptp(_VOLUME_RATIOS),
+            LOSS_TO_GAIN,
+            controls=(VOLUME_RATIOS - VOLUME_RATIOS[0]) / np.ptp(VOLUME_RATIOS),
             name="countersynth volume",
         ),
-        lambda low, high: (_VOLUME_RATIOS[0], _VOLUME_RATIOS[-1]),
+        lambda low, high: (VOLUME_RATIOS[0], VOLUME_RATIOS[-1]),
     ),
     "grid": GlyphStyle(
         glyphs.grid_lines,
@@ -110,12 +93,12 @@ STYLES: dict[str, MapStyle | GlyphStyle] = {
 
 # A translation's maps, in medians of the brain.
 UNCERTAINTY_STYLE: dict[str, Any] = {
-    "colormap": Colormap(_STILL_TO_FAST, name="uncertainty"),
+    "colormap": Colormap(STILL_TO_FAST, name="uncertainty"),
     "contrast_limits": (0.05, 0.6),
     "blending": "translucent_no_depth",
 }
 ERROR_STYLE: dict[str, Any] = {
-    "colormap": Colormap(_LOSS_TO_GAIN, name="synthetic minus real"),
+    "colormap": Colormap(LOSS_TO_GAIN, name="synthetic minus real"),
     "contrast_limits": (-1.0, 1.0),
     "blending": "translucent_no_depth",
 }

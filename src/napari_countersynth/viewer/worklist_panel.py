@@ -7,6 +7,8 @@ from qtpy.QtCore import QSignalBlocker, Signal
 from qtpy.QtWidgets import QDoubleSpinBox, QWidget
 
 from napari_countersynth.cohorts.table import TABLE_SUFFIXES
+from napari_countersynth.review.plan import COUNTERFACTUAL, Plan
+from napari_countersynth.translation.catalogue import installed_translators
 from napari_countersynth.viewer.controls import Choice, Table, button, column, plain_label, plain_tooltip, row
 from napari_countersynth.viewer.file_dialogs import ask_for_file, ask_for_folder, ask_where_to_save
 from napari_countersynth.viewer.message_line import MessageLine
@@ -29,6 +31,12 @@ class WorklistPanel(QWidget):
         self.open_table = button("Table…", "Review the scans that a CSV or Excel table lists", self._ask_for_table)
         self.split = Choice("Keep to one value of the table's split column")
         self.export = button("CSV…", "Export every case's verdict, note, model and settings", self._ask_to_export)
+        self.judged = Choice("What to judge. A case has a verdict of its own for each.")
+        directions = (direction for card in installed_translators().values() for direction in card.directions)
+        self._judgeable = [
+            COUNTERFACTUAL,
+            *(f"{source} to {target}" for source, target in directions if source == "T1"),
+        ]
         self.kind = Choice("Open each case at one age, or some years from the person's own")
         self.sex = Choice("Open each case at the person's own sex, or at the other")
         self.age = QDoubleSpinBox()
@@ -40,8 +48,8 @@ class WorklistPanel(QWidget):
         self.table.setToolTip("Click a case to open it")
         self.tally = plain_label()
         opening = row(self.open_folder, self.open_table, self.split, self.export)
-        self.setLayout(column(opening, row(self.kind, self.age, self.sex), self.table, self.tally))
-        for signal in (self.kind.chosen, self.sex.chosen, self.age.valueChanged):
+        self.setLayout(column(opening, self.judged, row(self.kind, self.age, self.sex), self.table, self.tally))
+        for signal in (self.judged.chosen, self.kind.chosen, self.sex.chosen, self.age.valueChanged):
             signal.connect(self._choose_plan)
         self.age.editingFinished.connect(self.age.clearFocus)
         self.split.chosen.connect(self._choose_split)
@@ -56,6 +64,9 @@ class WorklistPanel(QWidget):
 
     def _follow(self) -> None:
         review, plan = self._review, self._review.plan
+        self.judged.offer({f"judge: {name}": name for name in (*self._judgeable, plan.of)}, plan.of)
+        for control in (self.kind, self.age, self.sex):
+            control.setEnabled(plan.of == COUNTERFACTUAL)
         self.kind.offer(_AGES, plan.relative)
         self.sex.offer(_SEXES, plan.other_sex)
         if not self.age.hasFocus():
@@ -81,8 +92,11 @@ class WorklistPanel(QWidget):
 
     def _choose_plan(self) -> None:
         plan, relative = self._review.plan, self.kind.value
-        age = self.age.value() if relative == plan.relative else 20.0 if relative else type(plan).age
-        self._review.set_plan(age=age, relative=relative, other_sex=self.sex.value)
+        age = self.age.value() if relative == plan.relative else 20.0 if relative else Plan.age
+        changes = {"age": age, "relative": relative, "other_sex": self.sex.value, "of": self.judged.value}
+        if self.judged.value != plan.of:
+            self._before_leaving()
+        self._review.set_plan(**changes)
 
     def _choose_split(self) -> None:
         self._before_leaving()

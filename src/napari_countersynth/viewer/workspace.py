@@ -15,13 +15,13 @@ from napari_countersynth.counterfactual.glyphs import Plane
 from napari_countersynth.errors import InputError
 from napari_countersynth.review.comparison import Window, dragged_window
 from napari_countersynth.review.outlines import brain_box
+from napari_countersynth.review.palettes import display_window
 from napari_countersynth.viewer import navigation
 from napari_countersynth.viewer.background import Deferred
 from napari_countersynth.viewer.linking import Link
 from napari_countersynth.viewer.mirrors import Glyphs, can_mirror
 from napari_countersynth.viewer.mouse import TOOLS, Mouse
 from napari_countersynth.viewer.panes import Crosshair, PaneGrid, PlanePane, add_scale_bar, qt_viewer_of
-from napari_countersynth.viewer.scan_layers import display_window
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle
 from napari_countersynth.viewer.surface_pane import SurfacePane
 
