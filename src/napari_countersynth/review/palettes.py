@@ -18,7 +18,7 @@ def display_window(scan: Scan) -> tuple[float, float]:
     above_background = values[values > values.min()]
     low, high = np.quantile(above_background if above_background.size else values, [0.001, 0.99])
     low = max(min(low, 0), values.min())
-    # In a raw head most voxels are noisy air, and the brightest hundredth takes in the brain's middle.
+    # At 3 T the middle of the brain is the brightest, and would be burnt out.
     middle = values[tuple(slice(size // 3, size - size // 3) for size in values.shape)]
-    high = max(high, np.quantile(middle, 0.99))
+    high = max(high, low + 1.1 * (np.quantile(middle, 0.99) - low))
     return float(low), float(high if high > low else low + 1)
