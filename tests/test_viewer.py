@@ -340,15 +340,17 @@ def caption(viewer):
     return overlay.text if overlay.visible else ""
 
 
-def test_the_caption_marks_any_synthetic_layer_and_names_only_the_live_setting(viewer, session):
+def test_the_caption_marks_any_synthetic_layer_and_names_the_setting_that_is_seen(viewer, session):
     session.age = 70
     session.wait()
     assert caption(viewer) == "SYNTHETIC\nage 70, sex M\nfrom age 28, sex M"
     viewer.layers.selection.active = session.layers["counterfactual"]
     _duplicate_layer(viewer.layers)
-    assert caption(viewer) == "SYNTHETIC"
+    session.age = 40
+    session.wait()
+    assert caption(viewer) == "SYNTHETIC\nage 70, sex M\nfrom age 28, sex M"
     session.close()
-    assert caption(viewer) == "SYNTHETIC"
+    assert caption(viewer) == "SYNTHETIC\nage 70, sex M\nfrom age 28, sex M"
     viewer.layers[-1].visible = False
     assert caption(viewer) == ""
 

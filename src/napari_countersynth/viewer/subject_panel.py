@@ -26,10 +26,10 @@ from napari_countersynth.viewer.file_dialogs import ask_for_folder, ask_for_scan
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.scan_layers import (
     PLACEMENT_KEY,
+    Placement,
     UnknownGeometry,
     has_geometry,
     placement_of,
-    shares_grid,
     source_file,
 )
 
@@ -173,7 +173,7 @@ class SubjectPanel(QWidget):
         self.layer.reset_choices()
         # A scan that was just opened is the one to work on; a duplicate is only a snapshot.
         is_opened = event.type == "inserted" and event.value in self.layer.choices and event.value.source.parent is None
-        if is_opened and not (self.layer.value and _was_made_for(event.value, self.layer.value)):
+        if is_opened and not (self.layer.value and _was_derived(event.value)):
             self.layer.value = event.value
         self._on_layer_chosen()
 
@@ -222,10 +222,10 @@ def _records_of(layer: Image) -> Demographics:
     return read_demographics(path) if path else Demographics()
 
 
-def _was_made_for(layer: Image, original: Image) -> bool:
-    """True of a translation or an aligned follow-up, which no file holds."""
+def _was_derived(layer: Image) -> bool:
+    """True of a translation or an aligned follow-up, which were made here and not opened."""
     place = layer.metadata.get(PLACEMENT_KEY)
-    return shares_grid(layer, original) and (place.label == FOLLOW_UP or (place.synthetic and not place.file_sha256))
+    return isinstance(place, Placement) and (place.label == FOLLOW_UP or (place.synthetic and not place.file_sha256))
 
 
 def _row(*members: Any, label: str = " ") -> widgets.Container:

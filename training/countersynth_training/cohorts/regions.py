@@ -15,7 +15,7 @@ from napari_countersynth.imaging.checks import AlignedHead
 from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.anatomical import REGIONS
-from napari_countersynth.models.bundle import load_model
+from napari_countersynth.review.segmentation import region_logits
 
 TABLE_FILE = "dseg.tsv"
 _SCAN_ENDING = re.compile(r"([-_]t1w?)?\.(nii|nii\.gz|mgz|mgh|hdr)$", re.IGNORECASE)
@@ -95,12 +95,8 @@ def load_map(path: Path, regions: list[Region]) -> Volume:
     return Volume(torch.from_numpy(indices[inverse].reshape(1, *labels.data.shape)), labels.affine)
 
 
-@torch.no_grad()
 def label_by_model(aligned: AlignedHead) -> Volume:
     """A map of `model_regions()`, from the shipped generator's segmentation."""
-    generator = load_model().generator
-    # The segmentation does not depend on the setting.
-    setting = torch.zeros(1, generator.field_count)
-    logits = generator(aligned.view(generator.grid)[None], setting, setting[None]).regions
+    logits, _ = region_logits(aligned)
     indices = torch.tensor([model_regions().index(region) for region in MODEL_REGIONS], dtype=torch.float32)
-    return Volume(indices[logits.argmax(1)], aligned.world_from_template @ generator.grid.template_from_voxel)
+    return Volume(indices[logits.voxels.argmax(0, keepdim=True)], logits.affine)
