@@ -6,9 +6,6 @@ napari is imported after torch: on Windows, loading Qt first is reported to brea
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from napari_countersynth.commands import list_left_out
 from napari_countersynth.devices import choose_device
@@ -20,18 +17,18 @@ from napari_countersynth.models.conditions import checked_values
 from napari_countersynth.review.plan import Plan
 from napari_countersynth.review.worklist import Worklist
 
-if TYPE_CHECKING:
-    import napari
-
 
 def run_view(options: Namespace) -> None:
     model, device = load_model(options.model), choose_device(options.device)
     scan = load(options.scan, series=options.series) if options.scan else load_sample()
     given = checked_values(model.card.conditions, {"age": options.age, "sex": options.sex, **dict(options.own)})
     own = given if options.scan else SAMPLE_SETTING | given
-    with _window() as viewer:
-        from napari_countersynth.viewer.widget import dock
+    _require_display()
 
+    from napari_countersynth.viewer.main_window import running_viewer
+    from napari_countersynth.viewer.widget import dock
+
+    with running_viewer() as viewer:
         widget = dock(viewer)
         widget.overwrite = options.overwrite
         widget.offer(scan, own, model, device)
@@ -46,24 +43,13 @@ def run_review(options: Namespace) -> None:
     )
     list_left_out(worklist.problems, "Left out")
     print(f"Verdicts are saved in {worklist.store}")
-    with _window() as viewer:
-        from napari_countersynth.viewer.widget import open_worklist
-
-        open_worklist(viewer, worklist, plan=plan, model=model, device=device)
-
-
-@contextmanager
-def _window() -> Iterator["napari.Viewer"]:
-    """A viewer to set up, which then runs until it is closed."""
     _require_display()
-    import napari
 
-    viewer = napari.Viewer(title="CounterSynth")
-    # napari's default size leaves little canvas between two docks.
-    *_, width, height = viewer.window.geometry()
-    viewer.window.resize(max(width, 1366), max(height, 768))
-    yield viewer
-    napari.run()
+    from napari_countersynth.viewer.main_window import running_viewer
+    from napari_countersynth.viewer.widget import open_worklist
+
+    with running_viewer() as viewer:
+        open_worklist(viewer, worklist, plan=plan, model=model, device=device)
 
 
 def _require_display() -> None:
