@@ -1,5 +1,7 @@
 """What each case of a worklist is opened at."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,10 +33,18 @@ class Plan:
             object.__setattr__(self, "of", " to ".join(map(contrast_name, self.contrasts)))
 
     @classmethod
-    def like(cls, verdict: Verdict) -> "Plan":
-        """The plan under which to carry on from a verdict."""
-        other_sex = verdict.target.get("sex") != verdict.own.get("sex")
-        return cls(verdict.target.get("age", cls.age), other_sex=other_sex, of=verdict.of)
+    def behind(cls, verdicts: Iterable[Verdict]) -> "Plan | None":
+        """The plan that most of the verdicts fit, since some were given after moving the slider."""
+        fitting: Counter[Plan] = Counter()
+        for verdict in sorted(verdicts, key=lambda verdict: verdict.time, reverse=True):
+            own, target = verdict.own, verdict.target
+            if verdict.of != COUNTERFACTUAL:
+                fitting[cls(of=verdict.of)] += 1
+            elif "age" in target:
+                ages = ((target["age"], False), (round(target["age"] - own["age"], 6), True))
+                other_sex = target.get("sex") != own.get("sex")
+                fitting.update(cls(age, relative, other_sex) for age, relative in ages if age % 1 == 0)
+        return fitting.most_common(1)[0][0] if fitting else None
 
     @property
     def contrasts(self) -> tuple[str, str] | None:

@@ -18,7 +18,7 @@ from napari_countersynth.viewer.shortcuts import tooltip
 _AMOUNTS = {"fade": "Mix", "flicker": "Speed", "checkerboard": "Squares"}
 _HINTS = {
     "off": "Show the layers as they are",
-    "side by side": "The first image on the left, and the second on the right",
+    "side by side": "The first image on the left or above, and the second beside it",
     "fade": "Mix the two",
     "flicker": "Switch between the two, again and again",
     "checkerboard": "Alternate squares of the two",

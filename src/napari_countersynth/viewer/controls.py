@@ -248,7 +248,8 @@ class NumberSlider(QWidget):
         self.stop()
 
     def _choose(self, value: float) -> None:
-        self.chosen.emit(float(np.clip(value, *self._limits)))
+        """To the number box's precision, so that what is shown is what is saved."""
+        self.chosen.emit(float(np.clip(round(value, self.number.decimals()), *self._limits)))
 
     def _set_playing(self, playing: bool) -> None:
         self.play.setText("Pause" if playing else "Play")

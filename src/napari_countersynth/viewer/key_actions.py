@@ -22,7 +22,8 @@ class KeyActions:
 
     def press(self, name: str) -> Callable[[], None] | None:
         """Act, if there is something to act on. Gives what to do when the key is let go."""
-        if self._session.review.worklist if name in _OF_WORKLIST else self._session.ready:
+        review = self._session.review
+        if review.worklist if name in _OF_WORKLIST else self._session.ready and not review.waiting:
             with self._widget.message.refusals():
                 return getattr(self, name)()
         return None
@@ -73,13 +74,13 @@ class KeyActions:
         self._widget.display_panel.wide.click()
 
     def accept(self) -> None:
-        self._widget.verdict_bar.mark("accept")
+        self._widget.verdict_bar.buttons["accept"].click()
 
     def reject(self) -> None:
-        self._widget.verdict_bar.mark("reject")
+        self._widget.verdict_bar.buttons["reject"].click()
 
     def unsure(self) -> None:
-        self._widget.verdict_bar.mark("unsure")
+        self._widget.verdict_bar.buttons["unsure"].click()
 
     def note(self) -> None:
         self._widget.verdict_bar.note.setFocus()

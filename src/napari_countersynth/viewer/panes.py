@@ -8,7 +8,7 @@ from napari.layers import Layer, Vectors
 from napari.qt import QtViewer
 from qtpy.QtCore import QEvent, QLineF, QObject, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
-from qtpy.QtWidgets import QApplication, QGridLayout, QSizePolicy, QWidget
+from qtpy.QtWidgets import QApplication, QGridLayout, QLabel, QSizePolicy, QWidget
 
 from napari_countersynth.viewer import navigation
 from napari_countersynth.viewer.canvas_labels import CanvasLabels
@@ -31,22 +31,45 @@ def add_scale_bar(viewer: ViewerModel) -> None:
     bar.colored, bar.color, bar.box_color, bar.visible = True, "white", "#000000b0", True
 
 
-class Crosshair(QWidget):
-    """Drawn by Qt over a canvas. napari's own crosshair follows the mouse, and a layer would be slow."""
+class _Cover(QLabel):
+    """Lies over all of its parent."""
 
-    def __init__(self, qt_viewer: QtViewer, main: ViewerModel) -> None:
-        canvas = qt_viewer.canvas.native
-        super().__init__(canvas)
-        self._viewer, self._main = qt_viewer.viewer, main
-        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        self.setStyleSheet("background: transparent")
-        self.resize(canvas.size())
-        canvas.installEventFilter(self)
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.resize(parent.size())
+        parent.installEventFilter(self)
 
     def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
         if event and event.type() == QEvent.Type.Resize and isinstance(watched, QWidget):
             self.resize(watched.size())
         return False
+
+
+class Curtain(_Cover):
+    """Hides every pane, so that the last person is never seen under the next one's name."""
+
+    def __init__(self, main: QtViewer) -> None:
+        holder = main.parentWidget()
+        super().__init__(holder.parentWidget() if isinstance(holder, PaneGrid) else holder)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.setStyleSheet("background: black; color: white")
+
+    def draw(self, text: str) -> None:
+        """With no text, it opens."""
+        self.setText(text)
+        self.setVisible(bool(text))
+        self.raise_()
+
+
+class Crosshair(_Cover):
+    """Drawn by Qt over a canvas. napari's own crosshair follows the mouse, and a layer would be slow."""
+
+    def __init__(self, qt_viewer: QtViewer, main: ViewerModel) -> None:
+        super().__init__(qt_viewer.canvas.native)
+        self._viewer, self._main = qt_viewer.viewer, main
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.setStyleSheet("background: transparent")
 
     def pixel(self) -> np.ndarray:
         """The row and column at which the main viewer's point lies on this canvas."""
@@ -164,3 +187,4 @@ class PaneGrid(QWidget):
                 self._grid.addWidget(widget, down, across)
                 widget.show()
         self.show()
+        self.lower()  # beneath any curtain

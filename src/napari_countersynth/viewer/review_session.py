@@ -66,6 +66,7 @@ class Review(QObject):
         """The case that is being prepared."""
         self._shown: Case | None = None
         self._layer: Layer | None = None
+        self.changed.connect(self._draw_curtain)
 
     def open(
         self,
@@ -82,9 +83,7 @@ class Review(QObject):
         def begin(worklist: Worklist) -> None:
             self.close()
             self.worklist, self._model, self._device = worklist, loaded, chosen
-            verdicts = [verdict for case in worklist if (verdict := worklist.verdict(case)) and verdict.target]
-            resumed = Plan.like(max(reversed(verdicts), key=lambda verdict: verdict.time)) if verdicts else self.plan
-            self.plan = plan or resumed
+            self.plan = plan or Plan.behind(filter(None, map(worklist.verdict, worklist))) or self.plan
             self.go_to(next((index for index, case in enumerate(worklist) if not self.verdict(case)), 0))
 
         def read(progress: Progress) -> Worklist:
@@ -101,7 +100,7 @@ class Review(QObject):
 
     @property
     def waiting(self) -> bool:
-        """Whether the current case is still being prepared."""
+        """Whether the current case is still being prepared. The session then holds the last one, behind a curtain."""
         return self.worklist is not None and self._shown is not self.worklist.current
 
     @property
@@ -123,9 +122,6 @@ class Review(QObject):
         worklist.index, self._shown = index, None
         near = worklist.cases[max(index - 1, 0) : index + 2] + self._upcoming()
         self._prepared = {case: prepared for case, prepared in self._prepared.items() if case in near}
-        if worklist.current not in self._prepared:
-            # The last person must not stay on screen under the next one's name.
-            self._clear()
         self._advance()
 
     def step(self, by: int = 1) -> None:
@@ -186,6 +182,9 @@ class Review(QObject):
         if prepared.error and (prepared.subject or not self.session.model):
             raise prepared.error
         self.session.wait()
+
+    def _draw_curtain(self) -> None:
+        self.session.workspace.draw_curtain(f"Preparing {self._open().current.name}…" if self.waiting else "")
 
     def _open(self) -> Worklist:
         if self.worklist is None:
@@ -266,6 +265,8 @@ class Review(QObject):
         elif prepared.scan:
             self._layer = layer_for_scan(session.viewer, prepared.scan)
             show_only(session.viewer, self._layer)
+        session.workspace.flush()
+        self.changed.emit()
         if prepared.error:
             self.refused.emit(prepared.error)
 

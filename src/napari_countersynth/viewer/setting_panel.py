@@ -51,7 +51,6 @@ class SettingPanel(QGroupBox):
         if model and model is not self._model:
             self._build(model)
         self.setTitle(f"Counterfactual of {original.name.replace('&', '&&')}" if original else "Counterfactual")
-        self.setEnabled(model is not None)
         self._follow()
 
     def _build(self, model: Model) -> None:

@@ -26,7 +26,7 @@ SHORTCUTS = {
     "peek": Shortcut("Q", "Hold to see the original"),
     "difference": Shortcut("D", "Show or hide the difference"),
     "four_up": Shortcut("G", "Switch between one plane and the four-up view"),
-    "compare": Shortcut("C", "Next way to compare"),
+    "compare": Shortcut("T", "Next way to compare two images"),
     "window_tool": Shortcut("W", "Switch between dragging the window and the crosshair"),
     "wide": Shortcut("H", "Hide or show napari's layer panels"),
     "accept": Shortcut("A", "Accept this case"),

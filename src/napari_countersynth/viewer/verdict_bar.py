@@ -7,12 +7,15 @@ from qtpy.QtWidgets import QLineEdit, QWidget
 from superqt import QElidingLabel
 
 from napari_countersynth.cohorts.cases import Case
+from napari_countersynth.viewer.background import Deferred
 from napari_countersynth.viewer.controls import button, column, row
 from napari_countersynth.viewer.message_line import MessageLine
 from napari_countersynth.viewer.review_session import Review
 from napari_countersynth.viewer.shortcuts import tooltip
 
 _DECISIONS = ("accept", "unsure", "reject")
+_SETTLE_MS = 400
+"""How long a case is on screen before it can be judged, so that a double press cannot judge one unseen."""
 
 
 class VerdictBar(QWidget):
@@ -21,6 +24,8 @@ class VerdictBar(QWidget):
         self._review, self._message = review, message
         self._noted: tuple[Case, str] | None = None
         """The case, and the thing judged, that the note field is about."""
+        self._seen: Case | None = None
+        self._settling = Deferred(self._follow, self)
         self.title = QElidingLabel()
         self.title.setTextFormat(Qt.TextFormat.PlainText)
         self.previous = button("◀", tooltip("previous_case"), partial(self.step, -1))
@@ -72,11 +77,15 @@ class VerdictBar(QWidget):
         if worklist is None:
             return
         case, verdict = worklist.current, review.verdict()
+        seen = None if review.waiting else case
+        if seen is not self._seen:
+            self._seen = seen
+            self._settling.after(_SETTLE_MS)
         state = "preparing…" if review.waiting else review.plan.of
         self.title.setText(f"{worklist.index + 1} of {len(worklist)}: {case.name}, {state}")
         for decision, each in self.buttons.items():
             each.setChecked(verdict is not None and verdict.decision == decision)
-            each.setEnabled(not review.waiting)
+            each.setEnabled(not review.waiting and not self._settling.pending)
         self.previous.setEnabled(worklist.index > 0)
         self.next.setEnabled(worklist.index < len(worklist) - 1)
         if self._noted != (case, review.plan.of) or (verdict and not self.note.hasFocus()):

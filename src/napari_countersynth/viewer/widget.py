@@ -262,7 +262,10 @@ class CounterfactualWidget(QWidget):
         can_cancel = any(job.busy for job in (*self._cancellable, session.preparation, session.exporting))
         self.progress.setVisible(can_cancel or session.rendering.busy or session.review.waiting)
         self.cancel.setVisible(can_cancel)
-        self.hand_on.setEnabled(session.ready and not session.exporting.busy)
+        self.hand_on.setEnabled(session.ready and not session.exporting.busy and not session.review.waiting)
+        self.setting_panel.setEnabled(session.model is not None and not session.review.waiting)
+        for panel in (self.probe_panel, self.checks_panel.summary, self.numbers_panel.table):
+            panel.setEnabled(not session.review.waiting)
 
     def _show_progress(self, fraction: float, step: str) -> None:
         self.progress.setValue(round(100 * fraction))

@@ -42,6 +42,7 @@ class WorklistPanel(QWidget):
         self.age = QDoubleSpinBox()
         self.age.setRange(-100, 120)
         self.age.setDecimals(0)
+        self.age.setFixedWidth(90)
         self.age.setKeyboardTracking(False)
         self.age.setToolTip("Years. A case that has a verdict opens at the setting that was judged.")
         self.table = Table({"case": 125, "verdict": 62, "note": 0})

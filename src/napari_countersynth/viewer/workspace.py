@@ -21,7 +21,7 @@ from napari_countersynth.viewer.background import Deferred
 from napari_countersynth.viewer.linking import Link
 from napari_countersynth.viewer.mirrors import Glyphs, can_mirror
 from napari_countersynth.viewer.mouse import TOOLS, Mouse
-from napari_countersynth.viewer.panes import Crosshair, PaneGrid, PlanePane, add_scale_bar, qt_viewer_of
+from napari_countersynth.viewer.panes import Crosshair, Curtain, PaneGrid, PlanePane, add_scale_bar, qt_viewer_of
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle
 from napari_countersynth.viewer.surface_pane import SurfacePane
 
@@ -44,8 +44,9 @@ class Workspace(QObject):
         self._session, self._viewer = session, session.viewer
         self._four_up, self._convention, self._tool = False, navigation.CONVENTIONS[0], TOOLS[0]
         self.panes: dict[str, PlanePane] = {}
-        """Those on screen: by plane, or as "first axial" and so on for the left half of a side-by-side comparison."""
+        """Those on screen: by plane, or as "first axial" and so on for the first image of a side-by-side comparison."""
         self.surface: SurfacePane | None = None
+        self.curtain: Curtain | None = None
         self.hovered_mm: np.ndarray | None = None
         self._pool: dict[tuple[bool, int], PlanePane] = {}
         self._grid: PaneGrid | None = None
@@ -59,6 +60,7 @@ class Workspace(QObject):
         for event in (dims.order, dims.ndisplay, layers.inserted, layers.removed, layers.reordered):
             event.connect(self._arranging.request)
         layers.connect(self._on_layer_event)
+        self._viewer.canvas.events.size.connect(self._arranging.request)
         self._viewer.events.reset_view.connect(self._fitting.request)
         session.opened.connect(self._on_subject)
         session.setting_changed.connect(self._on_setting)
@@ -161,6 +163,14 @@ class Workspace(QObject):
         if self._crosshair:
             self._crosshair.parentWidget().setFocus()
 
+    def draw_curtain(self, text: str) -> None:
+        """Cover all panes with `text`, or with none uncover them."""
+        if text and not self.curtain and (main := qt_viewer_of(self._viewer)):
+            self.curtain = Curtain(main)
+            self.curtain.destroyed.connect(self._on_window_closed)
+        if self.curtain:
+            self.curtain.draw(text)
+
     def fit(self) -> None:
         """Show the whole head in every linked plane."""
         self._fitting.cancel()
@@ -219,7 +229,7 @@ class Workspace(QObject):
 
     def _on_window_closed(self) -> None:
         self.panes, self._pool, self._link.followers = {}, {}, ()
-        self._crosshair = self._grid = self.surface = None
+        self._crosshair = self._grid = self.surface = self.curtain = None
 
     def _on_setting(self) -> None:
         if self.surface:
@@ -279,6 +289,8 @@ class Workspace(QObject):
             rows = [[main, self.surface.frame], cells[1:]]
         elif beside:
             rows = [[self.panes[f"first {plane}"].widget, cell] for plane, cell in zip(planes, cells, strict=True)]
+            if len(rows) > 1 and self._grid.width() > self._grid.height():
+                rows = [list(half) for half in zip(*rows, strict=True)]
         else:
             rows = [cells]
         self._grid.arrange(rows)
