@@ -1,11 +1,13 @@
-"""The network that finds the brain in a head of any contrast, and names that contrast."""
+"""The networks that find the brain in a head of any contrast, and name that contrast."""
 
 from functools import cache
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_countersynth.fields.sampling import grid_points
 from napari_countersynth.files import PathLike
 from napari_countersynth.imaging.template import Grid
 from napari_countersynth.models.storage import SHIPPED_FOLDER, BaseCard, find_bundle, load_card, load_network
@@ -37,7 +39,42 @@ class BrainFinder(nn.Module):
         return 3 * outputs[:, 0], outputs[:, 1:]
 
 
+class ContrastReader(nn.Module):
+    """A second opinion on the contrast, from planes fine enough to show whether cortex or white matter is brighter."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for inputs, outputs, stride in ((2, 16, 1), (16, 32, 2), (32, 32, 1), (32, 48, 2), (48, 48, 1)):
+            self.layers.extend([nn.Conv2d(inputs, outputs, 3, stride, padding=1), nn.LeakyReLU(0.1)])
+        self.layers.append(nn.Conv2d(48, len(KNOWN_CONTRASTS) + 1, 1))
+
+    def forward(self, planes: Tensor) -> Tensor:
+        """The logits (B, 5) of planes (B, H, W) that are 0 outside the brain."""
+        brain = planes > 0
+        medians = planes.masked_fill(~brain, torch.nan).flatten(1).nanmedian(1).values.nan_to_num(1)
+        contrast = 4 * (planes / medians[:, None, None]).clamp(0.2, 5).log() * brain
+        votes = self.layers(torch.stack([contrast, brain], dim=1)).float()
+        weights = brain[:, None, ::4, ::4]
+        return 4 * (votes * weights).sum((2, 3)) / weights.sum((2, 3)).clamp(min=1)
+
+
+class Surveyor(nn.Module):
+    """The two networks, as one bundle holds them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.finder, self.reader = BrainFinder(), ContrastReader()
+
+
+def reader_points(centre_mm: np.ndarray) -> Tensor:
+    """Where the reader looks (3, planes, H, W): axial planes at 2 mm, through a brain with this centre."""
+    shape, affine = (10, 80, 96), np.array([[0, 2, 0, 0], [0, 0, 2, 0], [5, 0, 0, 12], [0, 0, 0, 1]], dtype=float)
+    affine[:3, 3] += centre_mm - affine[:3, :3] @ (np.array(shape) - 1) / 2
+    return grid_points(shape, affine)
+
+
 @cache
-def load_finder(source: PathLike = SHIPPED_FOLDER / "brain-finder", device: torch.device | None = None) -> BrainFinder:
+def load_surveyor(source: PathLike = SHIPPED_FOLDER / "brain-finder", device: torch.device | None = None) -> Surveyor:
     folder = find_bundle(source)
-    return load_network(folder, load_card(folder, FinderCard), BrainFinder).to(device)
+    return load_network(folder, load_card(folder, FinderCard), Surveyor).to(device)

@@ -15,13 +15,12 @@ from napari_countersynth.imaging.checks import check_field_of_view
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
 from napari_countersynth.imaging.volume import Volume, working_copy
-from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, load_finder
+from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, load_surveyor, reader_points
 from napari_countersynth.models.translator import Design
 from napari_countersynth.translation.slabs import bounding_box, by_slice_maximum, with_unit_median
 
 _BRAIN_ML = (450, 2800)
 _MAX_SHARE_BEYOND_A_STRIPPED_BRAIN = 0.08
-_MIN_CONTRAST_PROBABILITY = 0.15
 _WELL_CENTRED_MM = 12
 _SLICES_AT_ONCE = 32
 
@@ -61,7 +60,10 @@ def find_brain(scan: Scan, contrast: str | None = None, device: torch.device | N
         looked_at, centre_mm = centre_mm, grid_points(inside.shape, logits.affine)[:, inside].mean(1).numpy()
         if np.linalg.norm(centre_mm - looked_at) < _WELL_CENTRED_MM:
             break
-    probabilities = votes[:, inside].mean(1).softmax(0).tolist()
+    points = reader_points(centre_mm)
+    planes = head.coarsened(2).at(points)[0] * (logits.at(points)[0] > 0)
+    opinion = load_surveyor(device=device).reader(planes.to(device)).mean(0).cpu()
+    probabilities = (opinion + votes[:, inside].mean(1)).softmax(0).tolist()
     contrasts = dict(zip(KNOWN_CONTRASTS, probabilities, strict=False))
     if contrast in contrasts:
         _check_contrast(contrasts, contrast)
@@ -79,7 +81,7 @@ def _look(head: Volume, centre_mm: np.ndarray, device: torch.device | None) -> t
     affine = FINDER_GRID.template_from_voxel
     affine[:3, 3] += centre_mm - BRAIN_CENTRE_MM
     seen = head.at(grid_points(FINDER_GRID.shape, affine))
-    logits, votes = load_finder(device=device)(seen[None].to(device))
+    logits, votes = load_surveyor(device=device).finder(seen[None].to(device))
     return seen[0], Volume(logits.cpu(), affine), votes[0].cpu()
 
 
@@ -118,9 +120,11 @@ def _check_size(inside: Tensor) -> None:
 
 
 def _check_contrast(contrasts: dict[str, float], expected: str) -> None:
-    if contrasts[expected] < _MIN_CONTRAST_PROBABILITY:
-        likeliest = max(contrasts, key=contrasts.__getitem__)
-        seems = f"a {likeliest}" if contrasts[likeliest] > 0.4 else f"none of {', '.join(contrasts)}"
+    likeliest = max(contrasts, key=contrasts.__getitem__)
+    is_known = contrasts[likeliest] > 1 - sum(contrasts.values())
+    if likeliest != expected or not is_known:
+        seems = f"a {likeliest}" if is_known else f"none of {', '.join(contrasts)}"
         raise InputError(
-            f"The scan is not a {expected}: it looks like {seems}. Give a {expected}, or name its real contrast."
+            f"The scan is not a {expected}: it looks like {seems}. Name its real contrast, or if you are sure, "
+            "turn the check off (--any-contrast, check_contrast=False)."
         )

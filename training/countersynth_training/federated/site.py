@@ -30,7 +30,8 @@ from countersynth_training.translation.recipe import Profile, Recipe
 from napari_countersynth.errors import InputError
 from napari_countersynth.models.translator import Guarantee
 
-MAX_NOISE_TO_SIGNAL = 4.0
+# On IXI's slices, a model matched a lookup table at a ratio of 1, and fell well short of it at 2.
+MAX_NOISE_TO_SIGNAL = 1.5
 
 
 class _SiteState(State):

@@ -20,7 +20,7 @@ from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.template import BRAIN_CENTRE_MM, Grid
 from napari_countersynth.imaging.volume import Volume, working_copy
 from napari_countersynth.models.anatomical import REGIONS
-from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS
+from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, reader_points
 
 _STORED = Grid(shape=(80, 96, 92), spacing_mm=2.8)
 _FLUID = [REGIONS.index(name) for name in REGIONS if name == "csf" or "ventricle" in name or "horns" in name]
@@ -47,8 +47,23 @@ class Example:
     contrast: int
 
 
-def labelled_head(cohort: Cohort, record: Record) -> Tensor:
-    """In the template's frame: the T1 with white matter at 1, and the shares of brain, CSF and white matter."""
+@dataclass(frozen=True)
+class Source:
+    """The maps of one scan, of which the second is the share of brain."""
+
+    whole: Tensor
+    """In the template's frame."""
+    planes: Tensor
+    """As the contrast reader sees them."""
+
+    @classmethod
+    def of(cls, maps: Volume, world_from_template: np.ndarray) -> "Source":
+        centre_mm = (world_from_template @ [*BRAIN_CENTRE_MM, 1])[:3]
+        return cls(maps.at(_STORED.points(world_from_template)).half(), maps.at(reader_points(centre_mm)).half())
+
+
+def labelled_head(cohort: Cohort, record: Record) -> Source:
+    """The T1 with white matter at 1, and the shares of brain, CSF and white matter."""
     scan = cohort.scan(record)
     head = scan.aligned.head
     labels = scan.labels.at(grid_points(head.voxels.shape[1:], head.affine), mode="nearest")[0].long()
@@ -56,23 +71,23 @@ def labelled_head(cohort: Cohort, record: Record) -> Tensor:
     white = torch.isin(groups, torch.tensor(_WHITE))
     t1 = head.voxels[0] / head.voxels[0][white].median()
     maps = torch.stack([t1, groups > 0, torch.isin(groups, torch.tensor(_FLUID)), white])
-    return Volume(maps, head.affine).at(_STORED.points(scan.aligned.world_from_template)).half()
+    return Source.of(Volume(maps, head.affine), scan.aligned.world_from_template)
 
 
-def stripped_brains(folder: Path, split: str) -> dict[str, list[Tensor]]:
-    """By contrast, in the template's frame: the scan with a median of 1, and the share of brain."""
-    brains: dict[str, list[Tensor]] = {contrast: [] for contrast in KNOWN_CONTRASTS}
+def stripped_brains(folder: Path, split: str) -> dict[str, list[Source]]:
+    """By contrast: the scan with a median of 1, and the share of brain."""
+    brains: dict[str, list[Source]] = {contrast: [] for contrast in KNOWN_CONTRASTS}
     for visits in list_visits(folder, KNOWN_CONTRASTS, split=split).visits.values():
         heads = {contrast: working_copy(load(path)) for contrast, path in visits[0].items()}
-        points = _STORED.points(align(heads.get("T1") or next(iter(heads.values()))))
+        world_from_template = align(heads.get("T1") or next(iter(heads.values())))
         for contrast, head in heads.items():
             inside = head.voxels > 0
             both = Volume(torch.cat([head.voxels / head.voxels[inside].median(), inside]), head.affine)
-            brains[contrast].append(both.coarsened(2).at(points).half())
+            brains[contrast].append(Source.of(both.coarsened(2), world_from_template))
     return brains
 
 
-def random_example(rng: Rng, heads: Sequence[Tensor], brains: dict[str, list[Tensor]]) -> Example:
+def random_example(rng: Rng, heads: Sequence[Source], brains: dict[str, list[Source]]) -> Example:
     contrast = str(rng.choice(list(_SHARES), p=list(_SHARES.values())))
     label = list(_SHARES).index(contrast)
     if rng.random() < 0.04:
@@ -101,8 +116,31 @@ def random_example(rng: Rng, heads: Sequence[Tensor], brains: dict[str, list[Ten
     return _scanned(rng, image, brain, label, stripped)
 
 
-def _at(stored: Tensor, points: Tensor) -> Tensor:
-    return Volume(stored.float(), _STORED.template_from_voxel).at(points)
+def random_planes(rng: Rng, heads: Sequence[Source], brains: dict[str, list[Source]]) -> tuple[Tensor, Tensor]:
+    """Stripped planes (B, H, W), a few of each contrast, and their labels."""
+    planes, labels = [], []
+    for contrast in rng.choice(list(_SHARES), 16, p=list(_SHARES.values())).tolist():
+        real = brains.get(contrast) if rng.random() < 0.5 else None
+        stored = (real or heads)[rng.integers(len(real or heads))].planes
+        image, brain, *tissues = stored[:, rng.integers(stored.shape[1])].float()
+        if real:
+            image = image / brain.clamp(min=0.05)
+        elif contrast != "T1":
+            fluid_level, grey_level = (rng.uniform(*limits) for limits in _LEVELS[contrast])
+            image = _painted(rng, image, brain, tissues[0], tissues[1], fluid_level, grey_level)
+        if not real and rng.random() < 0.4:
+            brain = brain - tissues[0] * (blur(brain[None], [0, 4, 4])[0] < 0.95)
+        image = shifted_histogram(rng, image[None], 0.2).relu() ** np.exp(rng.normal(0.1, 0.3))
+        image = image * torch.exp(rng.uniform(0, 0.15) * smooth_noise(rng, image.shape, 4)[0])
+        image = image + rng.uniform(-0.8, 1.2) * (image - blur(image, [0, 0.8, 0.8]))
+        image = with_noise(rng, image, rng.exponential(0.015)).abs()[0] * (brain > rng.uniform(0.2, 0.7))
+        planes.append(image.flip(0) if rng.random() < 0.5 else image)
+        labels.append(list(_SHARES).index(contrast))
+    return torch.stack(planes), torch.tensor(labels)
+
+
+def _at(source: Source, points: Tensor) -> Tensor:
+    return Volume(source.whole.float(), _STORED.template_from_voxel).at(points)
 
 
 def _distance(points: Tensor, centre: Sequence[float] | np.ndarray) -> Tensor:

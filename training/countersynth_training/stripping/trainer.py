@@ -1,23 +1,28 @@
-"""Train the brain finder."""
+"""Train the brain finder, and then the contrast reader."""
 
+import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.random import Generator as Rng
+from torch import Tensor, nn
 from tqdm import trange
 
 from countersynth_training.checkpoints import CHECKPOINT_FILE, State, load_state, restore, save_checkpoint
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.devices import training_device
 from countersynth_training.optimisation import KernelMuon, Precision, autocast, rate_factor, to_channels_last
-from countersynth_training.stripping.heads import Example, labelled_head, random_example, stripped_brains
+from countersynth_training.stripping.heads import Example, labelled_head, random_example, random_planes, stripped_brains
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable
-from napari_countersynth.models.finder import BrainFinder, FinderCard
+from napari_countersynth.models.finder import BrainFinder, FinderCard, Surveyor
 from napari_countersynth.models.storage import CARD_FILE, WEIGHTS_FILE, save_bundle
 
 _LEARNING_RATE = 4e-3
+_READER_SHARE = 0.3  # of the finder's steps
 _CHECKPOINT_EVERY = 100
 
 
@@ -38,37 +43,51 @@ def train_finder(
     overwrite: bool = False,
 ) -> Path:
     """Train, or resume, on the training splits of a prepared cohort of heads and of a folder of stripped scans."""
-    where, checkpoint = training_device(device), out / CHECKPOINT_FILE
+    where = training_device(device)
+    if not (out / CHECKPOINT_FILE).exists():
+        check_writable(out / "model", [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
+    heads = [labelled_head(cohort, record) for record in cohort.split("train")]
+    brains = stripped_brains(stripped, "train")
     torch.manual_seed(0)
-    finder = BrainFinder().to(where)
-    to_channels_last(finder)
-    kernels = {p: None for p in finder.parameters() if p.ndim == 5 and min(p.shape[:2]) >= 16}
-    optimisers = [torch.optim.Adam(p for p in finder.parameters() if p not in kernels), KernelMuon(kernels)]
+    surveyor = Surveyor().to(where)
+
+    def finding(rng: Rng) -> Tensor:
+        return _loss(surveyor.finder, random_example(rng, heads, brains), precision, where)
+
+    def reading(rng: Rng) -> Tensor:
+        planes, labels = (tensor.to(where) for tensor in random_planes(rng, heads, brains))
+        with autocast(precision, where):
+            return F.cross_entropy(surveyor.reader(planes), labels, label_smoothing=0.01)
+
+    _train(surveyor.finder, finding, steps, out / CHECKPOINT_FILE, overwrite)
+    _train(surveyor.reader, reading, math.ceil(steps * _READER_SHARE), out / f"reader-{CHECKPOINT_FILE}", overwrite)
+    save_bundle(out / "model", card, surveyor, overwrite=True)
+    return out / "model"
+
+
+def _train(network: nn.Module, loss: Callable[[Rng], Tensor], steps: int, checkpoint: Path, overwrite: bool) -> None:
+    to_channels_last(network)
+    kernels = {p: None for p in network.parameters() if p.ndim >= 4 and min(p.shape[:2]) >= 16}
+    optimisers = [torch.optim.Adam(p for p in network.parameters() if p not in kernels), KernelMuon(kernels)]
     state = _FinderState(steps=steps)
     if checkpoint.exists() and not overwrite:
         state = load_state(checkpoint, _FinderState)
         if state.steps != steps:
-            raise InputError(f"{out} holds a run of {state.steps} steps. Use another folder, or --overwrite.")
-        restore(checkpoint, finder, optimisers)
-    else:
-        check_writable(out / "model", [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
-    heads = [labelled_head(cohort, record) for record in cohort.split("train")]
-    brains = stripped_brains(stripped, "train")
+            raise InputError(f"{checkpoint.parent} holds a run of another length. Use another folder, or --overwrite.")
+        restore(checkpoint, network, optimisers)
     for step in trange(state.done, steps, desc="Training", initial=state.done, total=steps, disable=None):
-        _loss(finder, random_example(np.random.default_rng(step), heads, brains), precision, where).backward()
-        torch.nn.utils.clip_grad_norm_(finder.parameters(), 1.0)
+        loss(np.random.default_rng(step)).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = _LEARNING_RATE * rate_factor((step + 0.5) / steps)
             optimiser.step()
-        finder.zero_grad()
+        network.zero_grad()
         state.done = step + 1
         if state.done % _CHECKPOINT_EVERY == 0 or state.done == steps:
-            save_checkpoint(checkpoint, state, finder, optimisers)
-    save_bundle(out / "model", card, finder, overwrite=True)
-    return out / "model"
+            save_checkpoint(checkpoint, state, network, optimisers)
 
 
-def _loss(finder: BrainFinder, example: Example, precision: Precision, device: torch.device) -> torch.Tensor:
+def _loss(finder: BrainFinder, example: Example, precision: Precision, device: torch.device) -> Tensor:
     brain = example.brain.to(device).clamp(0, 1)
     with autocast(precision, device):
         inside, contrasts = finder(example.image[None].to(device))

@@ -20,7 +20,6 @@ from napari_countersynth.errors import InputError
 from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.volume import Volume
-from napari_countersynth.models.translator import Design
 from napari_countersynth.translation.brain import find_brain
 from napari_countersynth.translation.scores import intensity_range
 from napari_countersynth.translation.slabs import MARGIN, bounding_box, plane_shape, resized_slices
@@ -67,7 +66,7 @@ def read_patients(
         visits = []
         for paths in its_visits:
             try:
-                visits.append(_cached({c: paths[c] for c in recipe.contrasts if c in paths}, recipe.design, cache))
+                visits.append(_cached({c: paths[c] for c in recipe.contrasts if c in paths}, recipe, cache))
             except InputError as error:
                 listing.problems.append((name, str(error)))
         patients += [Patient(name, visits)] if visits else []
@@ -80,12 +79,14 @@ def read_patients(
     return patients
 
 
-def _cached(paths: Mapping[str, Path], design: Design, cache: Path) -> Visit:
+def _cached(paths: Mapping[str, Path], recipe: Recipe, cache: Path) -> Visit:
     sources = [(c, str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for c, path in paths.items()]
-    key = hashlib.sha256(repr((sources, design.spacing_mm, design.scaling)).encode()).hexdigest()[:24]
+    key = hashlib.sha256(
+        repr((sources, recipe.design.spacing_mm, recipe.design.scaling, recipe.check_contrast)).encode()
+    ).hexdigest()[:24]
     file = cache / f"{key}.safetensors"
     if not file.is_file():
-        visit = prepare_visit(paths, design)
+        visit = _prepared(paths, recipe)
         tensors = {contrast: stack.half().contiguous() for contrast, stack in visit.stacks.items()}
         with staged_file(file, overwrite=True) as scratch:
             safetensors.torch.save_file(tensors | {"spacing": torch.tensor(visit.slice_spacing_mm)}, scratch)
@@ -93,15 +94,15 @@ def _cached(paths: Mapping[str, Path], design: Design, cache: Path) -> Visit:
     return Visit({contrast: stored[contrast] for contrast in paths}, float(stored["spacing"]))
 
 
-def prepare_visit(paths: Mapping[str, Path], design: Design) -> Visit:
+def _prepared(paths: Mapping[str, Path], recipe: Recipe) -> Visit:
     """Each contrast stripped and scaled, and placed by its affine on the first one's grid."""
-    brains = {}
+    design, brains = recipe.design, {}
     for contrast, path in paths.items():
         scan = load(path)
         if scan.synthetic:
             raise InputError(f"{path.name} is synthetic.")
         try:
-            brain = find_brain(scan, contrast)
+            brain = find_brain(scan, contrast if recipe.check_contrast else None)
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from None
         brains[contrast] = Volume(brain.scaled(design)[None], brain.head.affine)

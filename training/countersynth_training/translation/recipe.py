@@ -73,6 +73,8 @@ class Clipping(_Section):
 class Recipe(_Section):
     name: str
     contrasts: Contrasts
+    check_contrast: bool = True
+    """Whether to leave out scans that do not look like the contrast in their name."""
     design: Design = Design()
     discriminator_widths: tuple[PositiveInt, ...] = Field((16, 32, 64, 128), min_length=1)
     losses: Losses = Losses()
