@@ -55,7 +55,7 @@ def deformation_checks(result: Counterfactual) -> list[Check]:
         ),
         Check(
             "Within trained range",
-            f"no: {beyond}" if beyond else "yes",
+            f"no ({beyond})" if beyond else "yes",
             not beyond,
             "Whether the change starts and ends among the values that the model was trained on.",
         ),
@@ -68,4 +68,4 @@ def _resemblance(subject: Subject) -> Check:
         return Check(name, "unknown", None, "Only the shipped model has a record of what its training scans are like.")
     unusual = segment(subject.aligned).unusual
     meaning = "Contrast, clarity, slice thickness, brain and ventricle size, and lesions, beside the training scans'."
-    return Check(name, f"no: {', '.join(unusual)}" if unusual else "yes", not unusual, meaning)
+    return Check(name, f"no ({', '.join(unusual)})" if unusual else "yes", not unusual, meaning)

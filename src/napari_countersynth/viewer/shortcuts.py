@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-import napari
+from napari import Viewer
 from napari.settings import get_settings
 from napari.utils.action_manager import action_manager
 
@@ -49,22 +49,22 @@ def register() -> None:
     chosen = get_settings().shortcuts.shortcuts
     for name, shortcut in SHORTCUTS.items():
         action = f"{_PACKAGE}:{name}"
-        action_manager.register_action(action, _command(name), f"CounterSynth: {shortcut.description}", napari.Viewer)
+        action_manager.register_action(action, _command(name), f"CounterSynth: {shortcut.description}", Viewer)
         for key in chosen.get(action, [shortcut.key]):
             action_manager.bind_shortcut(action, key)
 
 
 @cache
-def _command(name: str) -> Callable[[napari.Viewer], Any]:
-    def press(viewer: napari.Viewer) -> Callable[[], None] | None:
+def _command(name: str) -> Callable[[Viewer], Any]:
+    def press(viewer: Viewer) -> Callable[[], None] | None:
         docked = (widget for widget in viewer.window.dock_widgets.values() if hasattr(widget, "keys_of_countersynth"))
         widget = next(docked, None)
         return widget.keys_of_countersynth.press(name) if widget else None
 
-    def press_again_and_again(viewer: napari.Viewer) -> None:
+    def press_again_and_again(viewer: Viewer) -> None:
         press(viewer)
 
-    def press_once(viewer: napari.Viewer) -> Iterator[None]:
+    def press_once(viewer: Viewer) -> Iterator[None]:
         """napari does not repeat a generator, so a key that is held down cannot accept case after case."""
         release = press(viewer)
         yield

@@ -25,7 +25,8 @@ class VerdictBar(QWidget):
         self._noted: tuple[Case, str] | None = None
         """The case, and the thing judged, that the note field is about."""
         self._seen: Case | None = None
-        self._settling = Deferred(self._follow, self)
+        # Counted from the next turn of the event loop, by when any key that was waiting has arrived.
+        self._arriving, self._settling = Deferred(self._settle, self), Deferred(self._follow, self)
         self.title = QElidingLabel()
         self.title.setTextFormat(Qt.TextFormat.PlainText)
         self.previous = button("◀", tooltip("previous_case"), partial(self.step, -1))
@@ -71,6 +72,9 @@ class VerdictBar(QWidget):
             with self._message.refusals():
                 self._review.set_note(self.note.text())
 
+    def _settle(self) -> None:
+        self._settling.after(_SETTLE_MS)
+
     def _follow(self) -> None:
         review, worklist = self._review, self._review.worklist
         self.setVisible(worklist is not None)
@@ -80,12 +84,12 @@ class VerdictBar(QWidget):
         seen = None if review.waiting else case
         if seen is not self._seen:
             self._seen = seen
-            self._settling.after(_SETTLE_MS)
+            self._arriving.request()
         state = "preparing…" if review.waiting else review.plan.of
         self.title.setText(f"{worklist.index + 1} of {len(worklist)}: {case.name}, {state}")
         for decision, each in self.buttons.items():
             each.setChecked(verdict is not None and verdict.decision == decision)
-            each.setEnabled(not review.waiting and not self._settling.pending)
+            each.setEnabled(not (review.waiting or self._arriving.pending or self._settling.pending))
         self.previous.setEnabled(worklist.index > 0)
         self.next.setEnabled(worklist.index < len(worklist) - 1)
         if self._noted != (case, review.plan.of) or (verdict and not self.note.hasFocus()):

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from qtpy.QtCore import QSignalBlocker, Signal
+from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QDoubleSpinBox, QWidget
 
 from napari_countersynth.cohorts.table import TABLE_SUFFIXES
 from napari_countersynth.review.plan import COUNTERFACTUAL, Plan
 from napari_countersynth.translation.catalogue import installed_translators
+from napari_countersynth.viewer.background import Deferred
 from napari_countersynth.viewer.controls import Choice, Table, button, column, plain_label, plain_tooltip, row
 from napari_countersynth.viewer.file_dialogs import ask_for_file, ask_for_folder, ask_where_to_save
 from napari_countersynth.viewer.message_line import MessageLine
@@ -47,6 +49,7 @@ class WorklistPanel(QWidget):
         self.age.setToolTip("Years. A case that has a verdict opens at the setting that was judged.")
         self.table = Table({"case": 125, "verdict": 62, "note": 0})
         self.table.setToolTip("Click a case to open it")
+        self._scrolling = Deferred(self._scroll, self)
         self.tally = plain_label()
         opening = row(self.open_folder, self.open_table, self.split, self.export)
         self.setLayout(column(opening, self.judged, row(self.kind, self.age, self.sex), self.table, self.tally))
@@ -57,6 +60,9 @@ class WorklistPanel(QWidget):
         self.table.cellClicked.connect(self._choose_case)
         review.changed.connect(self._follow)
         self._follow()
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        self._scrolling.request()
 
     def open(self, source: Path) -> None:
         self._before_leaving()
@@ -85,11 +91,16 @@ class WorklistPanel(QWidget):
             self.tally.setText("Open a folder or table of scans to review.")
             return
         self.table.selectRow(worklist.index)
+        self._scrolling.request()
         decisions = [verdict.decision if verdict else "open" for _, verdict in verdicts]
         counts = ", ".join(f"{decisions.count(name)} {name}" for name in ("accept", "unsure", "reject", "open"))
         self.tally.setText(counts + (f". {len(worklist.problems)} left out: point here." if worklist.problems else ""))
         problems = [f"{name}: {why}" for name, why in worklist.problems[:30]]
         self.tally.setToolTip(plain_tooltip("\n".join([f"Verdicts are saved in {worklist.store}", *problems])))
+
+    def _scroll(self) -> None:
+        """Once the table has its size, with the next cases in sight too."""
+        self.table.scrollTo(self.table.currentIndex(), Table.ScrollHint.PositionAtCenter)
 
     def _choose_plan(self) -> None:
         plan, relative = self._review.plan, self.kind.value

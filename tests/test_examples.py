@@ -1,0 +1,51 @@
+"""The scripts in examples/, on the sample brain at 2 mm."""
+
+import csv
+import runpy
+import sys
+from pathlib import Path
+
+import napari
+import pytest
+
+import napari_countersynth as cs
+import napari_countersynth.viewer.widget  # before napari.Viewer is replaced
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(make_napari_viewer, head, tmp_path, monkeypatch, capsys):
+    def run(name):
+        viewer = make_napari_viewer()
+        monkeypatch.setattr(napari, "Viewer", lambda: viewer)
+        monkeypatch.setattr(napari, "run", lambda: None)
+        monkeypatch.setattr(cs, "load_sample", lambda: head)
+        monkeypatch.setattr(sys, "argv", [name, str(tmp_path)])
+        runpy.run_path(str(EXAMPLES / name))
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_four_up(run):
+    printed = run("four_up.py")
+    assert printed.startswith("lateral ventricles: moved")
+    assert "hippocampus: -" in printed
+    assert "Like the training data: yes" in printed
+
+
+def test_lesion_and_comparison(run, tmp_path):
+    assert run("lesion_and_comparison.py").startswith("label 1: 0.93 ml becomes")
+    assert cs.load(tmp_path / "counterfactual_labels.nii.gz").synthetic
+
+
+def test_worklist(run, tmp_path):
+    run("worklist.py")
+    rows = {row["case"]: row for row in csv.DictReader((tmp_path / "verdicts.csv").read_text("utf-8-sig").splitlines())}
+    assert {name: (row["verdict"], row["to_age"]) for name, row in rows.items()} == {
+        "thin": ("accept", "58.0"),
+        "thick": ("unsure", "58.0"),
+    }
+    assert "thicker slices" in rows["thick"]["note"]
+    assert "SYNTHETIC" in (tmp_path / "last_case.html").read_text("utf-8")

@@ -1,0 +1,320 @@
+"""The four-up view, comparisons, labels and worklists, in a real window with real mouse and key events."""
+
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+from napari.components import ViewerModel
+from napari.layers import Image, Labels
+from napari.settings import get_settings
+from napari.utils.key_bindings import coerce_keybinding
+from qtpy.QtCore import QPoint, QPointF, Qt
+from qtpy.QtGui import QWheelEvent
+from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QFileDialog, QTabBar
+
+import napari_countersynth as cs
+from napari_countersynth.counterfactual import subject as subject_module
+from napari_countersynth.viewer.navigation import current_view
+from napari_countersynth.viewer.panes import qt_viewer_of
+from napari_countersynth.viewer.scan_layers import scan_layer_data
+from napari_countersynth.viewer.shortcuts import SHORTCUTS
+from napari_countersynth.viewer.surface_pane import WAITING
+from napari_countersynth.viewer.widget import dock
+from scans import LEFT_VENTRICLE_MM, rigid, small_head, stored_as, voxel_at
+
+LEFT = Qt.MouseButton.LeftButton
+
+
+@pytest.fixture
+def viewer(make_napari_viewer):
+    viewer = make_napari_viewer(show=True)
+    viewer.window.resize(1366, 730)
+    return viewer
+
+
+@pytest.fixture
+def session(viewer, subject):
+    session = dock(viewer).session
+    session.open_prepared(subject, {"age": 75})
+    return session
+
+
+def viewers(session):
+    return {current_view(session.viewer): session.viewer} | {
+        name: pane.viewer for name, pane in session.workspace.panes.items()
+    }
+
+
+def top_plane(viewer, kind=Image):
+    """What napari last sliced for painting."""
+    return np.asarray([x for x in viewer.layers if x.visible and type(x) is kind][-1]._slice.image.raw)
+
+
+def expected_plane(session, name, stored):
+    """Of a volume on the sample's RAS axes, through the crosshair."""
+    axis = ("axial", "coronal", "sagittal").index(name.split()[-1])
+    return np.take(stored, voxel_at(small_head(), session.workspace.crosshair)[2 - axis], 2 - axis)[::-1, ::-1].T
+
+
+def overlay(viewer, name):
+    text = viewer.canvas.overlays[f"countersynth_{name}"]
+    return text.text if text.visible else ""
+
+
+def canvas(viewer):
+    return qt_viewer_of(viewer).canvas.native
+
+
+def press(qtbot, viewer, keys):
+    qtbot.keyClicks(canvas(viewer), keys)
+
+
+def test_four_planes_follow_the_slider_the_mouse_and_the_convention(session, viewer, subject, qtbot):
+    workspace = session.workspace
+    press(qtbot, viewer, "g")
+    workspace.crosshair = LEFT_VENTRICLE_MM
+    workspace.surface.wait()
+    press(qtbot, viewer, ",s")
+    session.wait()
+    result, panes = subject.counterfactual(74, "F"), viewers(session)
+    for name, pane in panes.items():
+        np.testing.assert_allclose(top_plane(pane), expected_plane(session, name, result.image), atol=0.01)
+        assert overlay(pane, "caption") == "SYNTHETIC\nage 74, sex F\nfrom age 28, sex M"
+        assert pane.canvas.overlays.scale_bar.visible
+    assert (workspace.surface.notice.text(), "age 75" in overlay(workspace.surface.viewer, "caption")) == (
+        WAITING,
+        True,
+    )
+    workspace.surface.wait()
+    assert (workspace.surface.notice.text(), "age 74" in overlay(workspace.surface.viewer, "caption")) == (" ", True)
+
+    # A click under the letter L is on the person's left, in either convention.
+    coronal = panes["coronal"]
+    for convention, edge, share in (("neurological", "middle_left", 0.3), ("radiological", "middle_right", 0.7)):
+        dock(viewer).display_panel.conventions.buttons[convention].click()
+        qtbot.wait(1)
+        target = QPoint(int(share * canvas(coronal).width()), canvas(coronal).height() // 3)
+        qtbot.mouseClick(canvas(coronal), LEFT, pos=target)
+        assert [overlay(panes[name], edge) for name in panes] == ["L", "L", "AP"[share > 0.5]]
+        assert workspace.crosshair[0] < -20
+        np.testing.assert_allclose(workspace.panes["coronal"].crosshair.pixel(), (target.y(), target.x()), atol=3)
+    before, middle = workspace.crosshair, QPointF(100, 100)
+    wheel = (QPoint(), QPoint(0, 120), Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier)
+    QApplication.sendEvent(canvas(coronal), QWheelEvent(middle, middle, *wheel, Qt.ScrollPhase.NoScrollPhase, False))
+    panes["sagittal"].dims.set_current_step(2, panes["sagittal"].dims.current_step[2] + 3)
+    np.testing.assert_allclose(workspace.crosshair - before, (-6, 2, 0))
+    session.show("arrows")
+    session.wait()
+    for name, pane in panes.items():
+        np.testing.assert_allclose(top_plane(pane), expected_plane(session, name, result.image), atol=0.01)
+        assert len(pane.layers[-1]._view_data) > 50
+
+    press(qtbot, viewer, "w")
+    low, high = workspace.window
+    qtbot.mousePress(canvas(coronal), LEFT, pos=QPoint(50, 100))
+    qtbot.mouseMove(canvas(coronal), QPoint(250, 100))
+    qtbot.mouseRelease(canvas(coronal), LEFT, pos=QPoint(250, 100))
+    assert np.ptp(workspace.window) == pytest.approx(2 * (high - low))
+    for layer in (session.layers["counterfactual"], coronal.layers[0]):
+        assert layer.contrast_limits == pytest.approx(workspace.window)
+    qtbot.waitUntil(lambda: "Intensity" in dock(viewer).probe_panel.text())
+
+
+def test_any_two_images_are_compared_and_each_pane_says_which(session, viewer, subject, head, qtbot):
+    comparison, (low, high) = session.comparison, session.workspace.window
+    real, aged = (np.clip((data - low) / (high - low), 0, 1) for data in (head.data, session.counterfactual.image))
+    real_plane, aged_plane = (expected_plane(session, "axial", data) for data in (real, aged))
+    press(qtbot, viewer, "t")
+    session.wait()
+    first = viewers(session)["first axial"]
+    np.testing.assert_array_equal(top_plane(first), expected_plane(session, "axial", head.data))
+    np.testing.assert_allclose(top_plane(viewer), aged_plane, atol=1e-3)
+    assert (overlay(first, "caption"), overlay(viewer, "caption")[:16]) == ("real: original", "SYNTHETIC\nage 75")
+
+    dock(viewer).compare_panel.modes.buttons["fade"].click()
+    dock(viewer).compare_panel.amount.setValue(25)
+    np.testing.assert_allclose(top_plane(viewer), 0.75 * real_plane + 0.25 * aged_plane, atol=1e-3)
+    comparison.set("flicker", amount=1)
+    qtbot.waitUntil(lambda: overlay(viewer, "caption") == "real: original")
+    np.testing.assert_allclose(top_plane(viewer), real_plane, atol=1e-3)
+
+    comparison.set("side by side")
+    comparison.add_follow_up(cs.Scan(2 * head.data, rigid((5, 8, -6), (4, 9, -7)) @ head.affine))
+    translation = cs.Scan(200 - head.data, head.affine, synthetic=True, label="FLAIR from T1")
+    session.wait()
+    data, arguments, _ = scan_layer_data(translation)
+    viewer.add_image(data, **arguments)
+    session.wait()
+    assert comparison.names == ("follow-up", "FLAIR from T1 (SYNTHETIC)")
+    assert (overlay(first, "caption"), overlay(viewer, "caption")) == ("real: follow-up", "SYNTHETIC\nFLAIR from T1")
+    inner = (slice(5, -5),) * 2
+    np.testing.assert_allclose(top_plane(first)[inner], 2 * expected_plane(session, "axial", head.data)[inner], atol=3)
+    assert dock(viewer).subject_panel.layer.value is session.original
+    with pytest.raises(cs.InputError, match="subject's grid"):
+        comparison.set(first=viewer.add_image(np.zeros((3, 3, 3))))
+
+
+def test_labels_from_a_file_or_a_brush_are_placed_and_measured(session, viewer, subject, head, tmp_path):
+    cube = np.zeros((30, 30, 30), np.uint8)
+    cube[10:20, 10:20, 10:20] = 17
+    placing = rigid((25, 0, -20), (-24, -8, 24)) @ rigid((0, 0, 0), (-15, -15, -15))
+    labels = stored_as(cs.Scan(cube, placing), "LIA")
+    nib.MGHImage(labels.data, labels.affine).to_filename(tmp_path / "aseg.mgz")
+    viewer.open(tmp_path / "aseg.mgz", plugin="napari-countersynth")
+    session.workspace.crosshair = (-24, -8, 24)
+    session.numbers.wait()
+    assert session.numbers.volumes[0][:2] == ("left hippocampus", pytest.approx(1))
+    regions = session.regions.current
+    carried = subject.view_axes.undo(regions.carried(session.counterfactual))
+    np.testing.assert_array_equal(top_plane(viewer, Labels), expected_plane(session, "axial", carried))
+    session.reset()
+    session.wait()
+    assert session.probe().region == "left hippocampus"
+    assert session.probe((24, -8, 24)).region == "outside"
+
+    original = session.original
+    drawn = viewer.add_labels(
+        np.zeros(original.data.shape, np.uint8), scale=original.scale, translate=original.translate
+    )
+    drawn.brush_size = 1
+    drawn.paint(original.world_to_data(viewer.dims.point).round(), 3)
+    session.regions.use(drawn)
+    assert session.probe().region == "label 3"
+    drawn.paint(original.world_to_data(viewer.dims.point).round() + [0, 4, 0], 3)
+    session.numbers.wait()
+    assert session.numbers.volumes[0].before_ml == pytest.approx(2 * 0.008)
+    with pytest.raises(cs.InputError, match="no orientation"):
+        session.regions.use(viewer.add_labels(np.ones(head.data.shape, np.uint8)))
+
+    session.open_prepared(subject, replace=True)
+    assert session.regions.wait().source.startswith("Model-labelled")
+    assert not any(layer.visible for layer in session.regions.choices)
+
+
+def test_the_dock_fits_a_small_screen_and_explains_itself(session, viewer, qtbot):
+    widget = dock(viewer)
+    widget.verdict_bar.show()
+    widget.message.say("A very long refusal. " * 100)
+    for theme in ("light", "dark"):
+        viewer.theme = theme
+        qtbot.wait(1)
+        assert widget.window().minimumSizeHint().height() <= 730
+        assert (widget.window().width(), widget.width() <= 400) == (1366, True)
+        age, sex = widget.setting_panel.controls.values()
+        for control in (age.slider, *sex.buttons.values()):
+            assert control.visibleRegion().boundingRect() == control.rect()
+    controls = [*widget.findChildren(QAbstractButton), *widget.findChildren(QComboBox)]
+    ours = [each for each in controls if not isinstance(each.parent(), QTabBar) and type(each) is not QAbstractButton]
+    assert [each for each in ours if not each.toolTip()] == []
+
+    taken = {key for kind in (ViewerModel, Image, Labels) for key in kind.class_keymap}
+    assert not taken & {coerce_keybinding(shortcut.key) for shortcut in SHORTCUTS.values()}
+    qtbot.keyPress(canvas(viewer), "q")
+    assert [layer for layer in viewer.layers if layer.visible] == [session.original]
+    qtbot.keyRelease(canvas(viewer), "q")
+    assert session.layers["counterfactual"].visible
+
+
+def test_a_key_that_was_changed_in_naparis_settings_is_used(viewer, subject, qtbot):
+    get_settings().shortcuts.shortcuts = {"napari-countersynth:older": ["Shift+J"]}
+    session = dock(viewer).session
+    session.open_prepared(subject)
+    qtbot.keyClick(canvas(viewer), Qt.Key.Key_J, Qt.KeyboardModifier.ShiftModifier)
+    assert session.age == 29
+
+
+@pytest.fixture
+def cohort(tmp_path, head_file, subject, monkeypatch):
+    """Two good cases, a damaged one, and one with no age. All share one alignment."""
+    monkeypatch.setattr(subject_module, "align_t1", lambda scan: subject.aligned)
+    for name in "acd":
+        (tmp_path / f"sub-{name}").mkdir()
+        shutil.copy(head_file, tmp_path / f"sub-{name}/sub-{name}_T1w.nii.gz")
+    stored_as(cs.Scan(3 * subject.scan.data, subject.scan.affine), "PSL").save(tmp_path / "sub-b/sub-b_T1w.nii.gz")
+    (tmp_path / "sub-c/sub-c_T1w.nii.gz").write_bytes(b"cut short")
+    (tmp_path / "participants.tsv").write_text(
+        "participant_id\tage\tsex\nsub-a\t30\tF\nsub-b\t50\tM\nsub-c\t40\tM\nsub-d\t\tF\n"
+    )
+    return tmp_path
+
+
+def test_a_clinician_goes_through_a_worklist_by_keyboard(viewer, cohort, subject, qtbot, monkeypatch):
+    widget = dock(viewer)
+    session, review, bar = widget.session, widget.session.review, widget.verdict_bar
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(cohort))
+    widget.worklist_panel.open_folder.click()
+
+    def arrive(name):
+        qtbot.waitUntil(lambda: name in bar.title.text() and bar.buttons["reject"].isEnabled(), timeout=60_000)
+
+    arrive("sub-a")
+    assert (session.setting, widget.subject_panel.origin.text()) == (
+        {"age": 75, "sex": "F"},
+        "Age from the table, sex from the table.",
+    )
+    assert session.view == "four-up"
+    session.view = "coronal"
+    session.comparison.set("side by side")
+    qtbot.keyClicks(bar.note, "=rather smooth")
+    qtbot.waitUntil(lambda: not review.preparing.busy, timeout=60_000)
+    press(qtbot, viewer, ",aa")  # the second press must not judge the next case unseen
+    assert (review.worklist.index, review.waiting, review.open_cases(), bar.note.text()) == (1, False, 3, "")
+    session.wait()
+    aged = 3 * cs.Subject(subject.scan, 50, "M", device="cpu").counterfactual(75).image
+    for name, pane in viewers(session).items():
+        is_first = name.startswith("first")
+        shown = 3 * subject.scan.data if is_first else np.clip(aged / session.workspace.window[1], 0, 1)
+        np.testing.assert_allclose(top_plane(pane), expected_plane(session, name, shown), atol=2e-3)
+        assert overlay(pane, "caption").endswith("real: original" if is_first else "from age 50, sex M")
+    assert len(viewer.layers) == 8
+    session.comparison.set("off")
+
+    qtbot.keyClicks(bar.note, "look again")
+    press(qtbot, viewer, "j")
+    arrive("sub-c")
+    assert "cannot be read" in widget.message.text()
+    press(qtbot, viewer, "a")
+    assert "nothing to accept" in widget.message.text()
+    press(qtbot, viewer, "r")
+    arrive("sub-d")
+    assert "No age is found" in widget.message.text()
+    widget.subject_panel.values["age"].value = "61"
+    widget.subject_panel.start.native.click()
+    session.wait()
+    assert session.own_sources == {"sex": "participants.tsv"}
+
+    reopened = cs.Worklist(cohort)
+    saved = [(v.decision, v.note, v.target.get("age")) for case in reopened if (v := reopened.verdict(case))]
+    assert saved == [("accept", "=rather smooth", 74), ("unsure", "look again", 75), ("reject", "", None)]
+    assert reopened.current.name == "sub-d"
+    review.go_to(0)
+    assert "sub-a" in session.workspace.curtain.text()
+    with pytest.raises(cs.InputError, match="still being prepared"):
+        review.mark("accept")
+    review.wait()
+    assert (session.age, bar.note.text(), session.workspace.curtain.isVisible()) == (74, "=rather smooth", False)
+    session.open(cs.Scan(2 * subject.scan.data, subject.scan.affine), 20, "F")
+    session.wait()
+    with pytest.raises(cs.InputError, match="not the worklist's"):
+        review.mark("reject")
+
+
+def test_the_buttons_write_with_the_sessions_setting_and_look(session, viewer, tmp_path, monkeypatch):
+    calls = []
+    for name in ("write_report", "write_movie", "write_strip"):
+        monkeypatch.setattr(
+            f"napari_countersynth.viewer.session.{name}", lambda *given, **named: calls.append((given, named))
+        )
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "typed"), ""))
+    session.sex, session.workspace.convention, session.workspace.window = "F", "neurological", (5, 90)
+    hand_on = dock(viewer).hand_on
+    for button in (hand_on.report, hand_on.movie, hand_on.strip):
+        button.click()
+        session.wait()
+    assert [given[1].name for given, _ in calls] == ["typed.html", "typed.mp4", "typed.png"]
+    assert calls[0][0][0].target == {"age": 75, "sex": "F"}
+    assert {(named["window"], named["convention"], named["overwrite"]) for _, named in calls} == {
+        ((5, 90), "neurological", False)
+    }
+    assert [named.get("sex") for _, named in calls] == [None, "F", "F"]
