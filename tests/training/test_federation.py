@@ -209,6 +209,8 @@ def test_from_folders_of_scans_to_a_model_that_beats_copying(recipe_file, tmp_pa
     )
     results = json.loads((out / "results.json").read_text())["T1 to T2"]
     assert results["tiny"]["sub-03"]["psnr_db"] > results["copy the input"]["sub-03"]["psnr_db"] + 5
+    assert main(["evaluate-translation", str(hospitals[0]), "--out", str(tmp_path / "unsplit")]) == 1
+    assert "no table with a split column" in capsys.readouterr().err
     card = cs.load_translator(out / "model").card
     assert (card.private, card.has_uncertainty) == (False, True)
     assert card.results["south, test split"]["T1 to T2"]["ssim"] > 0.5
@@ -235,6 +237,7 @@ def test_all_of_a_patients_visits_are_one_patient(tmp_path):
         "p02": [{"T1", "FLAIR"}],
     }
     assert [name for name, _ in listing.problems] == ["stranger_t1.nii"]
+    (tmp_path / "people.csv").unlink()
     assert not list_visits(tmp_path, ("T1", "FLAIR")).visits
 
 

@@ -19,7 +19,7 @@ class KernelMuon(torch.optim.Muon):
         self._matrices = {kernel: _as_matrix(kernel.data) for kernel in kernels}
         super().__init__(self._matrices.values(), weight_decay=0.03, adjust_lr_fn="match_rms_adamw")
 
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for kernel, matrix in self._matrices.items():
             matrix.grad = None if kernel.grad is None else kernel.grad.movedim(1, -1).reshape(matrix.shape)
         super().step()

@@ -71,14 +71,15 @@ class Generators(nn.ModuleDict):
         self.targets = targets_by_source(contrasts)
         unet = LightUNet if design.architecture == "light-unet" else PaperUNet
         for source, targets in self.targets.items():
-            self[source] = unet(design.slices, len(targets) * (design.slices + 1), design.widths)
+            self[source] = network = unet(design.slices, len(targets) * (design.slices + 1), design.widths)
+        self.stride = network.stride
 
     def forward(self, source: str, slabs: Tensor) -> dict[str, Synthesis]:
         """Each target's version of `slabs` (B, slices, H, W), which are 0 outside the brain and positive in it."""
         unet, (height, width) = self[source], slabs.shape[2:]
         brain = slabs > 0
         # Two strides at least, because instance normalisation needs more than one pixel.
-        rows, columns = (max(-size % unet.stride, 2 * unet.stride - size) for size in (height, width))
+        rows, columns = (max(-size % self.stride, 2 * self.stride - size) for size in (height, width))
         outputs = unet(2 * F.pad(slabs, (0, columns, 0, rows)) - 1.5)[..., :height, :width].float()
         by_target = outputs.chunk(len(self.targets[source]), dim=1)
         return {

@@ -41,10 +41,12 @@ def compare(synthetic: Scan, real: Scan, contrast: str | None) -> Agreement:
     if (overlap := float(brain.sum()) / smaller) < _MIN_OVERLAP:
         raise InputError(f"The two brains overlap by only {overlap:.0%}. Register the real scan to the source first.")
     box = bounding_box(brain, MARGIN)
-    error = (made / made[brain].median() - truth / truth[brain].median()) * brain
+    difference = (made / made[brain].median() - truth / truth[brain].median()) * brain
     return Agreement(
         replace(
-            synthetic, data=turn.undo(error.numpy()).copy(order="K"), description=f"error of {synthetic.description}"
+            synthetic,
+            data=turn.undo(difference.numpy()).copy(order="K"),
+            description=f"error of {synthetic.description}",
         ),
         in_brain_scores(made[box], truth[box], brain[box]),
     )

@@ -95,7 +95,7 @@ def random_example(rng: Rng, heads: Sequence[Source], brains: dict[str, list[Sou
         ball = _distance(FINDER_GRID.points(), BRAIN_CENTRE_MM) < rng.uniform(50, 160)
         return Example((clutter + rng.uniform(0, 4)).relu() * ball, torch.zeros(FINDER_GRID.shape), len(_SHARES) - 1)
     points = _random_points(rng)
-    t1, brain, fluid, white = _at(heads[rng.integers(len(heads))], points)
+    t1, brain, fluid, white = _at(heads[int(rng.integers(len(heads)))], points)
     fluid_level, grey_level = (rng.uniform(*limits) for limits in _LEVELS[contrast])
     stripped = rng.random() < 0.3
     if (real := brains.get(contrast)) and rng.random() < 0.5:
@@ -121,7 +121,7 @@ def random_planes(rng: Rng, heads: Sequence[Source], brains: dict[str, list[Sour
     planes, labels = [], []
     for contrast in rng.choice(list(_SHARES), 16, p=list(_SHARES.values())).tolist():
         real = brains.get(contrast) if rng.random() < 0.5 else None
-        stored = (real or heads)[rng.integers(len(real or heads))].planes
+        stored = (real or heads)[int(rng.integers(len(real or heads)))].planes
         image, brain, *tissues = stored[:, rng.integers(stored.shape[1])].float()
         if real:
             image = image / brain.clamp(min=0.05)

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from countersynth_training.translation.discovery import image_files, list_visits
+from countersynth_training.translation.discovery import list_visits
 from countersynth_training.translation.lookup import LookupTable, lookup_tables
 from countersynth_training.translation.measures import bright_ml, measure, stripe_ratio, uncertainty_scores
 from countersynth_training.translation.patients import read_patients
 from countersynth_training.translation.recipe import Recipe
 from napari_countersynth.cohorts.naming import id_tokens, owners
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import staged
+from napari_countersynth.files import files_under, staged
 from napari_countersynth.imaging.orientation import Reorientation
-from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.translator import Design, Translator, middle
@@ -78,6 +78,11 @@ def evaluate(
 
     A visit without the target contrast is measured only for how much of its synthetic image is bright.
     """
+    if data.is_dir() and not lookup_data and not list_visits(data, (), table).has_splits:
+        raise InputError(
+            f"{data} has no table with a split column, so its scans may be the very ones that were trained on. "
+            "Add one, or for a cohort from elsewhere, name the training cohort with --lookup-data."
+        )
     results: Results = {}
     for source, target in directions:
         cases = list(_cases(data, source, target, split, table, tumours, cache))
@@ -190,15 +195,15 @@ def _cases(
             own = find_brain(scan, source).unclipped()
             grid = (own.voxels.shape[1:], own.affine)
             real = find_brain(load(paths[target]), target).unclipped().on_grid(*grid)[0] if target in paths else None
-            tumour = _tumour(tumours, name)
+            tumour = _tumour(tumours, name) if tumours else None
             yield Case(
                 name, scan, own.voxels[0], real, own.spacing_mm, tumour.on_grid(*grid)[0] > 0.5 if tumour else None
             )
 
 
-def _tumour(folder: Path | None, patient: str) -> Volume | None:
-    for path in image_files(folder) if folder else ():
-        if folder and owners(path.relative_to(folder), {id_tokens(patient)}):
+def _tumour(folder: Path, patient: str) -> Volume | None:
+    for path in files_under(folder):
+        if path.name.lower().endswith(SUFFIXES) and owners(path.relative_to(folder), {id_tokens(patient)}):
             labels = load(path)
             affine = Reorientation(labels.affine, labels.data.shape, "RAS").affine
             return Volume((_on_ras_axes(labels) > 0).float()[None], affine)
