@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from napari.components import ViewerModel
-from napari.layers import Image
+from napari.layers import Image, Layer
 from qtpy.QtCore import QObject, Signal
 
 from napari_countersynth.counterfactual.result import Counterfactual
@@ -37,6 +37,8 @@ class TranslationSession(QObject):
         self.viewer = viewer
         self.counterfactuals = Session.of(viewer)  # it also marks the canvas whenever a synthetic layer shows
         self.work = Background()
+        self.original: Layer | None = None
+        self._whose = ""
         self.translation: Translation | None = None
         self.agreement: Agreement | None = None
         self.layers: dict[str, Image] = {}
@@ -67,8 +69,11 @@ class TranslationSession(QObject):
             return Translation(given, source, target, model=model, device=device, check_contrast=check_contrast)
 
         self.work.start(prepare, self._fill_in)
-        if isinstance(scan, Scan):
-            layer_for_scan(self.viewer, scan)
+        self.original = (
+            layer_for_scan(self.viewer, scan) if isinstance(scan, Scan) else scan if isinstance(scan, Image) else None
+        )
+        whose = self.counterfactuals.original if isinstance(given, Counterfactual) and self.original else self.original
+        self._whose = f", {whose.name}" if whose else ""
         self.changed.emit()
 
     @property
@@ -165,7 +170,7 @@ class TranslationSession(QObject):
         placement = Placement.of(scan) if self._refreshed_at is None else replace(Placement.of(scan), thumbnail=None)
         self.layers[key] = layer = Image(
             placement.axes.apply(scan.data),
-            name=f"{scan.description} ({SYNTHETIC_MARK})",
+            name=f"{scan.description}{self._whose} ({SYNTHETIC_MARK})",
             interpolation2d="linear",
             rgb=False,
             **placement.layer_arguments(),

@@ -16,7 +16,7 @@ from napari_countersynth.devices import available_devices
 from napari_countersynth.errors import InputError, explained
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.storage import find_bundle
-from napari_countersynth.models.translator import LESION_WARNING, TranslationCard, load_translator
+from napari_countersynth.models.translator import LESION_WARNING, TranslationCard, contrast_name, load_translator
 from napari_countersynth.translation.catalogue import TranslatorSource, installed_translators, models_folder
 from napari_countersynth.viewer.controls import ColourScale, plain_label
 from napari_countersynth.viewer.live_array import LiveArray
@@ -44,6 +44,7 @@ def explore_translation(
         # The name that napari's Plugins menu gives it, so that the menu finds this one.
         viewer.window.add_dock_widget(widget, name="Translation (CounterSynth)", area="right", tabify=True)
     widget.session.start(scan, source, target, model=model, device=device, check_contrast=check_contrast)
+    widget.describe(contrast_name(source), contrast_name(target))
     return widget.session
 
 
@@ -98,6 +99,13 @@ class TranslationWidget(QWidget):
 
         self._attempt(add)
 
+    def describe(self, source: str, target: str) -> None:
+        """Make the form say what a script has asked for."""
+        if self.session.original in self.layer.choices:
+            self.layer.value = self.session.original
+        offers = (offer for offer in self.direction.choices if offer[1:] == (source, target))
+        self.direction.value = next(offers, self.direction.value)
+
     def _lay_out(self) -> None:
         making = [self.layer, self.direction, self.add_model, self.device, self.check, self.start]
         self._form = widgets.Container(widgets=[*making, self.uncertainty, self.real, self.compare])
@@ -139,7 +147,8 @@ class TranslationWidget(QWidget):
         self.layer.reset_choices()
         self.real.reset_choices()
         if event is not None and event.type == "inserted" and event.value in self.real.choices:
-            (self.real if self.session.ready else self.layer).value = event.value
+            # It may be the next scan to translate, or the real one to compare with.
+            self.layer.value = self.real.value = event.value
 
     def _start(self) -> None:
         def start() -> None:
