@@ -120,6 +120,22 @@ def test_other_contrasts_are_stripped_too(head, flair, t2, contrast):
     assert 2 * (mask & (brain > 0)).sum() / (mask.sum() + (brain > 0).sum()) > 0.95
 
 
+def test_what_loose_stripping_left_does_not_become_brain(head, t2):
+    brain = t2.data > 0
+    loose = find_brain(cs.Scan(head.data * ndimage.binary_dilation(brain, iterations=4), head.affine))
+    assert loose.mask.sum() < 1.1 * brain.sum()
+    littered = head.data * brain
+    littered[:10, :10, :10] = 100
+    assert np.array_equal(find_brain(cs.Scan(littered, head.affine)).mask, brain)
+
+
+def test_a_noisy_background_does_not_change_how_bright_tissue_is_clipped(flair):
+    image = flair.image.data * np.random.default_rng(0).lognormal(0, 0.1, flair.image.data.shape)
+    noisy = image + (image == 0) * np.random.default_rng(1).random(image.shape) / 1000
+    clean, dirty = (find_brain(cs.Scan(data, flair.image.affine)).scaled(Design()).max() for data in (image, noisy))
+    assert abs(dirty / clean - 1) < 0.02
+
+
 def test_black_csf_in_a_stripped_scan_is_still_brain(head, t2):
     stripped = cs.Scan(head.data * (t2.data > 0), head.affine)
     stripped.data[voxel_at(head, LEFT_VENTRICLE_MM)] = 0

@@ -22,7 +22,7 @@ from countersynth_training.translation.measures import measure, stripe_ratio
 from countersynth_training.translation.objective import Objective
 from countersynth_training.translation.patients import Patient, Visit, read_patients
 from countersynth_training.translation.recipe import RECIPE_FOLDER, Profile, read_recipe
-from scans import stored_as
+from scans import rigid, stored_as
 from toy_pairs import painted_brain, write_pairs, write_recipe, write_slices
 
 CPU = torch.device("cpu")
@@ -179,7 +179,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(recipe_file, archive, tm
 
 
 def test_from_folders_of_scans_to_a_model_that_beats_copying(recipe_file, tmp_path, capsys):
-    hospitals = [write_pairs(tmp_path / name, 2, first=first) for name, first in (("north", 0), ("south", 2))]
+    hospitals = [
+        write_pairs(tmp_path / "run" / "sites" / name, 2, first=first) for name, first in (("north", 0), ("south", 2))
+    ]
     (hospitals[1] / "participants.tsv").write_text("participant_id\tsplit\nsub-02\ttrain\nsub-03\ttest\n")
     (hospitals[0] / "sub-00" / "anat" / "sub-00_T2w.nii").write_bytes(b"damaged")
     settings = [
@@ -191,8 +193,10 @@ def test_from_folders_of_scans_to_a_model_that_beats_copying(recipe_file, tmp_pa
     ]
     words = [word for setting in [*settings, "learning_rate=0.01"] for word in ("--set", setting)]
     out = tmp_path / "run"
-    assert main(["translation", *map(str, hospitals), "--recipe", str(recipe_file), *words, "--out", str(out)]) == 0
-    assert "Left out sub-00" in capsys.readouterr().err
+    training = ["translation", *map(str, hospitals), "--recipe", str(recipe_file), *words, "--out", str(out)]
+    assert main([*training, "--overwrite"]) == 0
+    assert len(list(out.glob("sites/*/sub-*/anat/*.nii"))) == 8
+    assert "Left out a scan of sub-00" in capsys.readouterr().err
     assert (
         main(
             [
@@ -211,6 +215,7 @@ def test_from_folders_of_scans_to_a_model_that_beats_copying(recipe_file, tmp_pa
     assert results["tiny"]["sub-03"]["psnr_db"] > results["copy the input"]["sub-03"]["psnr_db"] + 5
     assert main(["evaluate-translation", str(hospitals[0]), "--out", str(tmp_path / "unsplit")]) == 1
     assert "no table with a split column" in capsys.readouterr().err
+    assert main(training) == 0
     card = cs.load_translator(out / "model").card
     assert (card.private, card.has_uncertainty) == (False, True)
     assert card.results["south, test split"]["T1 to T2"]["ssim"] > 0.5
@@ -225,8 +230,35 @@ def test_a_contrast_stored_another_way_is_paired_by_its_affine(recipe, tmp_path)
     assert torch.equal(plain.visits[0].stacks["T2"], turned.visits[0].stacks["T2"])
 
 
+def test_pairs_out_of_register_never_train_as_aligned(recipe, tmp_path):
+    write_pairs(tmp_path / "data", 1)
+    (tmp_path / "data" / "participants.tsv").write_text("participant_id\nsub-00\n")
+    t2 = painted_brain("T2")
+    cs.Scan(t2.data, rigid((0, 0, 0), (40, 0, 300)) @ t2.affine).save(
+        tmp_path / "data/sub-00/anat/sub-00_T2w.nii", overwrite=True
+    )
+    patients = read_patients(tmp_path / "data", recipe, tmp_path / "cache")
+    with pytest.raises(cs.InputError, match="sub-00 are not in register"):
+        Site("a", patients, recipe, tmp_path)
+    assert Site("a", patients, recipe, tmp_path, profile=Profile(registered=False)).objective.registrar
+    stacks = patients[0].visits[0].stacks
+    assert abs(stacks["T2"].count_nonzero() / stacks["T1"].count_nonzero() - 1) < 0.1
+
+
+def test_a_site_without_pairs_must_say_so(recipe, tmp_path):
+    singles = [Patient(contrast, [Visit({contrast: torch.ones(1, 16, 16)}, 1.0)]) for contrast in ("T1", "T2")]
+    with pytest.raises(cs.InputError, match="--unpaired"):
+        Site("a", singles, recipe, tmp_path)
+
+
 def test_all_of_a_patients_visits_are_one_patient(tmp_path):
-    names = ["p1/2019/t1.nii", "p1/2019/t2_flair.nii", "p1/2021/T1.NII.GZ", "p1/2021/t1_mask.nii", "p1/2021/t1_gd.nii"]
+    names = [
+        "p1/2019/3_t1_mprage_sag.nii",
+        "p1/2019/5_t2_flair_tra.nii",
+        "p1/2021/T1.NII.GZ",
+        "p1/2021/t1_mask.nii",
+        "p1/2021/t1_gd.nii",
+    ]
     for name in [*names, "T1/P02-T1.nii", "FLAIR/P02-FLAIR.nii", "p3_t1.nii", "stranger_t1.nii"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()

@@ -129,6 +129,15 @@ def test_the_budget_is_recorded_before_an_update_leaves_and_is_never_passed(reci
         Site("a", people(80), recipe.model_copy(update={"seed": 1}), tmp_path, budget=Budget())
 
 
+def test_a_second_run_of_one_recipe_is_planned_on_what_is_left(recipe, weights, tmp_path):
+    for budget in (Budget(), Budget(epsilon=16)):
+        for number in (1, 2):
+            update = Site("a", people(80), recipe, tmp_path, budget=budget).train(number, weights)
+    assert 8 < update.guarantee.epsilon <= 16
+    with pytest.raises(cs.InputError, match="Earlier runs have spent"):
+        Site("a", people(80), recipe, tmp_path, budget=Budget()).train(1, weights)
+
+
 def test_a_private_run_never_takes_up_networks_that_were_trained_openly(recipe, weights, tmp_path):
     open_site = Site("a", people(80), recipe, tmp_path)
     update = open_site.train(1, weights)
@@ -159,6 +168,7 @@ def test_the_card_states_the_guarantee(tmp_path, capsys):
     for bad in ("0", "nan"):
         assert main([*words, "--epsilon", bad]) == 1
         assert "epsilon" in capsys.readouterr().err
+    assert main([*words, "--delta", "1e-6"]) == 1
     assert main([*words, "--epsilon", "6"]) == 0
     card = cs.load_translator(tmp_path / "run" / "model").card
     assert card.private

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,10 +56,11 @@ class Row:
 
 def read_table(path: Path, sex_codes: Mapping[str, str] | None = None, *, key: str = "id") -> list[Row]:
     """The rows under the first header that has a `key` column. Sex becomes F or M where its spelling says which."""
-    for cells in _candidate_grids(path):
+    # A lone ID cell is more often a title, or a line read with the wrong separator, so it is tried last.
+    for least, cells in itertools.product((2, 1) if key == "id" else (1,), list(_candidate_grids(path))):
         for index, header in enumerate(cells):
             names = [column_name(cell) for cell in header]
-            if key in names and (key != "id" or sum(map(bool, names)) > 1):
+            if key in names and sum(map(bool, names)) >= least:
                 _refuse_repeats(path, names)
                 codes = _sex_codes(header[names.index("sex")] if "sex" in names else "", sex_codes or {})
                 lines = enumerate(cells[index + 1 :], start=index + 2)

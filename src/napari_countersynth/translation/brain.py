@@ -17,19 +17,27 @@ from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
 from napari_countersynth.imaging.volume import Volume, working_copy
 from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, load_surveyor, reader_points
 from napari_countersynth.models.translator import Design
-from napari_countersynth.translation.slabs import bounding_box, by_slice_maximum, with_unit_median
+from napari_countersynth.translation.slabs import Box, bounding_box, by_slice_maximum, with_unit_median
 
 _BRAIN_ML = (450, 2800)
-_MAX_SHARE_BEYOND_A_STRIPPED_BRAIN = 0.08
+_MOST_THAT_STRIPPING_LEAVES = 1.12  # over the volume inside the skull
 _WELL_CENTRED_MM = 12
 _SLICES_AT_ONCE = 32
 
 
+class WrongContrast(InputError):
+    def __init__(self, finding: str) -> None:
+        advice = (
+            "Name its real contrast, or if you are sure, turn the check off (--any-contrast, check_contrast=False)."
+        )
+        super().__init__(f"{finding} {advice}")
+        self.finding = finding
+
+
 @dataclass(frozen=True, eq=False)
 class Brain:
-    scan: Scan
     head: Volume
-    """The scan's working copy."""
+    """The scan's working copy, with its brightest voxels as they were."""
     mask: Tensor
     """(X, Y, Z), on its grid."""
     had_skull: bool
@@ -37,52 +45,58 @@ class Brain:
     """How likely each known contrast is."""
 
     def unclipped(self) -> Volume:
-        """Stripped, with a median of 1, and with its brightest voxels as they were."""
-        return Volume(with_unit_median(working_copy(self.scan, np.inf).voxels[0], self.mask)[None], self.head.affine)
+        """Stripped, with a median of 1."""
+        return Volume(with_unit_median(self.head.voxels[0], self.mask)[None], self.head.affine)
 
-    def scaled(self, design: Design) -> Tensor:
-        """(X, Y, Z), as that design's generators take it."""
+    def scaled(self, design: Design, box: Box = (slice(None),)) -> Tensor:
+        """(X, Y, Z) in a box around the whole brain, as that design's generators take it."""
+        voxels, mask = self.head.voxels[0], self.mask
         if design.scaling == "slice":
-            return by_slice_maximum(self.unclipped().voxels[0])
-        return with_unit_median(self.head.voxels[0], self.mask)
+            return by_slice_maximum(with_unit_median(voxels[box], mask[box]))
+        # Taken in the brain, so that neither a skull nor a noisy background decides how lesions are clipped.
+        ceiling = np.quantile(voxels[::3, ::3, ::3][mask[::3, ::3, ::3]], 0.998)
+        return with_unit_median(voxels[box].clamp(max=float(ceiling)), mask[box])
 
 
 def find_brain(scan: Scan, contrast: str | None = None, device: torch.device | None = None) -> Brain:
     """A scan that is already stripped keeps its own outline. A `contrast` that the finder knows is checked."""
     check_field_of_view(scan)
-    head = working_copy(scan)
-    coarse = head.coarsened(FINDER_GRID.spacing_mm)
+    head = working_copy(scan, ceiling=np.inf)
+    clipped = Volume(head.voxels.clamp(max=1), head.affine)
+    coarse = clipped.coarsened(FINDER_GRID.spacing_mm)
     centre_mm = guessed_centres(coarse)[0].numpy()
     for _ in range(3):
-        seen, logits, votes = _look(coarse, centre_mm, device)
+        logits, votes = _look(coarse, centre_mm, device)
         inside = _largest_part(logits.voxels[0] > 0)
         _check_size(inside)
         looked_at, centre_mm = centre_mm, grid_points(inside.shape, logits.affine)[:, inside].mean(1).numpy()
         if np.linalg.norm(centre_mm - looked_at) < _WELL_CENTRED_MM:
             break
     points = reader_points(centre_mm)
-    planes = head.coarsened(2).at(points)[0] * (logits.at(points)[0] > 0)
+    planes = clipped.coarsened(2).at(points)[0] * (logits.at(points)[0] > 0)
     opinion = load_surveyor(device=device).reader(planes.to(device)).mean(0).cpu()
     probabilities = (opinion + votes[:, inside].mean(1)).softmax(0).tolist()
     contrasts = dict(zip(KNOWN_CONTRASTS, probabilities, strict=False))
     if contrast in contrasts:
         _check_contrast(contrasts, contrast)
-    near = F.max_pool3d(inside[None].float(), 5, 1, 2)[0] > 0
-    had_skull = bool((seen[~near] > 0).sum() > _MAX_SHARE_BEYOND_A_STRIPPED_BRAIN * inside.sum())
+    mask = head.voxels[0] > 0
+    brain_mm3 = float(inside.sum()) * FINDER_GRID.spacing_mm**3
+    had_skull = bool(float(mask.sum()) * head.spacing_mm.prod() > _MOST_THAT_STRIPPING_LEAVES * brain_mm3)
+    near = Volume(F.max_pool3d(inside[None].float(), 7, 1, 3), logits.affine)
     if had_skull:
-        mask = _at_full_size(Volume(torch.where(near, logits.voxels, -20), logits.affine), head)
-    else:
-        mask = _without_holes(head.voxels[0] > 0)
-    return Brain(scan, head, mask, had_skull, contrasts)
+        mask &= _at_full_size(Volume(torch.where(near.voxels > 0, logits.voxels, -20), logits.affine), head)
+    elif coarse.voxels[near.on_grid(coarse.voxels.shape[1:], coarse.affine) == 0].any():
+        mask &= _at_full_size(near, head)  # what stripping left far from the brain
+    return Brain(head, _without_holes(mask), had_skull, contrasts)
 
 
-def _look(head: Volume, centre_mm: np.ndarray, device: torch.device | None) -> tuple[Tensor, Volume, Tensor]:
-    """The finder's view about `centre_mm`, its logits of brain there, and its votes on the contrast."""
+def _look(head: Volume, centre_mm: np.ndarray, device: torch.device | None) -> tuple[Volume, Tensor]:
+    """The finder's logits of brain about `centre_mm`, and its votes on the contrast."""
     affine = FINDER_GRID.template_from_voxel
     affine[:3, 3] += centre_mm - BRAIN_CENTRE_MM
     seen = head.at(grid_points(FINDER_GRID.shape, affine))
     logits, votes = load_surveyor(device=device).finder(seen[None].to(device))
-    return seen[0], Volume(logits.cpu(), affine), votes[0].cpu()
+    return Volume(logits.cpu(), affine), votes[0].cpu()
 
 
 def _largest_part(mask: Tensor) -> Tensor:
@@ -100,14 +114,14 @@ def _without_holes(mask: Tensor) -> Tensor:
 
 
 def _at_full_size(logits: Volume, head: Volume) -> Tensor:
-    """In pieces, because a 0.5 mm head's points would take gigabytes."""
+    """Where `logits` are positive. In pieces, because a 0.5 mm head's points would take gigabytes."""
     size, *plane = head.voxels.shape[1:]
     pieces = []
     for start in range(0, size, _SLICES_AT_ONCE):
         affine = head.affine.copy()
         affine[:, 3] += start * affine[:, 0]
         pieces.append(logits.at(grid_points((min(_SLICES_AT_ONCE, size - start), *plane), affine))[0] > 0)
-    return _without_holes(torch.cat(pieces))
+    return torch.cat(pieces)
 
 
 def _check_size(inside: Tensor) -> None:
@@ -124,7 +138,4 @@ def _check_contrast(contrasts: dict[str, float], expected: str) -> None:
     is_known = contrasts[likeliest] > 1 - sum(contrasts.values())
     if likeliest != expected or not is_known:
         seems = f"a {likeliest}" if is_known else f"none of {', '.join(contrasts)}"
-        raise InputError(
-            f"The scan is not a {expected}: it looks like {seems}. Name its real contrast, or if you are sure, "
-            "turn the check off (--any-contrast, check_contrast=False)."
-        )
+        raise WrongContrast(f"The scan is not a {expected}: it looks like {seems}.")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
 from napari_countersynth.errors import InputError
@@ -13,7 +12,8 @@ from napari_countersynth.translation.brain import find_brain
 from napari_countersynth.translation.scores import Scores, in_brain_scores
 from napari_countersynth.translation.slabs import MARGIN, bounding_box
 
-_MIN_OVERLAP = 0.85
+MIN_OVERLAP = 0.85
+"""Two scans of a brain that overlap by less are not in register."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,8 @@ def compare(synthetic: Scan, real: Scan, contrast: str | None) -> Agreement:
     truth, its_brain = both.on_grid(turn.shape, turn.affine)
     brain = (made > 0) & (its_brain > 0.5)
     truth = truth / its_brain.clamp(min=0.5)  # or interpolation would darken the edge
-    smaller = min(float((made > 0).sum()), float(found.mask.sum()) * _voxel_ratio(found.head.affine, turn.affine))
-    if (overlap := float(brain.sum()) / smaller) < _MIN_OVERLAP:
-        raise InputError(f"The two brains overlap by only {overlap:.0%}. Register the real scan to the source first.")
+    if (share := overlap(Volume(made[None], turn.affine), found.unclipped())) < MIN_OVERLAP:
+        raise InputError(f"The two brains overlap by only {share:.0%}. Register the real scan to the source first.")
     box = bounding_box(brain, MARGIN)
     difference = (made / made[brain].median() - truth / truth[brain].median()) * brain
     return Agreement(
@@ -52,5 +51,9 @@ def compare(synthetic: Scan, real: Scan, contrast: str | None) -> Agreement:
     )
 
 
-def _voxel_ratio(first: np.ndarray, second: np.ndarray) -> float:
-    return float(abs(np.linalg.det(first) / np.linalg.det(second)))
+def overlap(first: Volume, second: Volume) -> float:
+    """The share of the smaller of two stripped brains that lies in the other."""
+    first, second = (Volume((brain.voxels > 0).float(), brain.affine).coarsened(3) for brain in (first, second))
+    shared = torch.minimum(first.voxels, second.on_grid(first.voxels.shape[1:], first.affine)).sum()
+    smaller_mm3 = min(float(brain.voxels.sum()) * brain.spacing_mm.prod() for brain in (first, second))
+    return float(float(shared) * first.spacing_mm.prod() / smaller_mm3)

@@ -95,7 +95,7 @@ class Translation:
 
         self._box = bounding_box(brain.mask, MARGIN)
         self._spacing_mm = brain.head.spacing_mm.tolist()
-        voxels = brain.scaled(self.model.card.design)[self._box]
+        voxels = brain.scaled(self.model.card.design, self._box)
         self._stack = voxels.to(self.device).permute(2, 0, 1).contiguous()
         generators = self.model.generators
         self._generators = generators if self.device.type == "cpu" else copy.deepcopy(generators).to(self.device)

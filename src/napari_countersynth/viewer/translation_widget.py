@@ -16,7 +16,13 @@ from napari_countersynth.devices import available_devices
 from napari_countersynth.errors import InputError, explained
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.storage import find_bundle
-from napari_countersynth.models.translator import LESION_WARNING, TranslationCard, contrast_name, load_translator
+from napari_countersynth.models.translator import (
+    LESION_WARNING,
+    TranslationCard,
+    Translator,
+    contrast_name,
+    load_translator,
+)
 from napari_countersynth.translation.catalogue import TranslatorSource, installed_translators, models_folder
 from napari_countersynth.viewer.controls import ColourScale, plain_label
 from napari_countersynth.viewer.live_array import LiveArray
@@ -44,7 +50,7 @@ def explore_translation(
         # The name that napari's Plugins menu gives it, so that the menu finds this one.
         viewer.window.add_dock_widget(widget, name="Translation (CounterSynth)", area="right", tabify=True)
     widget.session.start(scan, source, target, model=model, device=device, check_contrast=check_contrast)
-    widget.describe(contrast_name(source), contrast_name(target))
+    widget.describe(contrast_name(source), contrast_name(target), model)
     return widget.session
 
 
@@ -99,11 +105,14 @@ class TranslationWidget(QWidget):
 
         self._attempt(add)
 
-    def describe(self, source: str, target: str) -> None:
+    def describe(self, source: str, target: str, model: TranslatorSource) -> None:
         """Make the form say what a script has asked for."""
         if self.session.original in self.layer.choices:
             self.layer.value = self.session.original
-        offers = (offer for offer in self.direction.choices if offer[1:] == (source, target))
+        bundle = None if model is None or isinstance(model, Translator) else find_bundle(model)
+        if bundle:
+            self.open_model(bundle)
+        offers = (each for each in self.direction.choices if each[1:] == (source, target) and bundle in (None, each[0]))
         self.direction.value = next(offers, self.direction.value)
 
     def _lay_out(self) -> None:

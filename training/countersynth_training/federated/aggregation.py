@@ -13,7 +13,14 @@ from countersynth_training.translation.recipe import Recipe
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable
 from napari_countersynth.models.storage import CARD_FILE, WEIGHTS_FILE
-from napari_countersynth.models.translator import LESION_WARNING, Generators, Guarantee, TranslationCard, Translator
+from napari_countersynth.models.translator import (
+    LESION_WARNING,
+    Generators,
+    Guarantee,
+    TranslationCard,
+    Translator,
+    load_translator,
+)
 
 MODEL_FOLDER = "model"
 _MAX_PATIENTS = 1_000_000
@@ -113,6 +120,8 @@ class Federation:
         sites = list(self._state.sites.values())
         if not sites:
             raise InputError("No site completed a round, so there is no model to save.")
+        if self._is_saved():
+            return self.folder / MODEL_FOLDER  # with any results that its card has gained since
         guarantees = [site.guarantee for site in sites if site.guarantee]
         private = len(guarantees) == len(sites)
         patients = ", ".join(str(site.patients) for site in sites)
@@ -134,6 +143,13 @@ class Federation:
         )
         Translator(card, self.generators).save(self.folder / MODEL_FOLDER, overwrite=True)
         return self.folder / MODEL_FOLDER
+
+    def _is_saved(self) -> bool:
+        try:
+            saved = load_translator(self.folder / MODEL_FOLDER).generators.state_dict()
+        except InputError:
+            return False
+        return saved.keys() == self.weights.keys() and all(map(torch.equal, saved.values(), self.weights.values()))
 
     def _note(self, site: str, update: Update) -> None:
         earlier = self._state.sites.get(site)

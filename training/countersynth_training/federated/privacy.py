@@ -96,6 +96,10 @@ class Ledger:
             file.write(book.model_dump_json(indent=1))
             file.flush()
             os.fsync(file.fileno())
+        if os.name == "posix":  # the rename too must survive a power cut
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
         assert book.spent
         return book.spent
 
@@ -135,7 +139,7 @@ class Mechanism:
             loss_reduction="sum",
         )
         # Never stored or reused. torch's generator is not used, because it keeps only 32 bits of a seed.
-        self.secret = np.random.default_rng(secrets.randbits(256))
+        self.secret = np.random.default_rng(secrets.randbits(128))
 
     def clipped_sum(self, gradients: Iterable[Tensor]) -> Tensor:
         """Each of `gradients` is all that one patient contributes."""

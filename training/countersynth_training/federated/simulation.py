@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,7 +43,7 @@ def simulate(
     setup = [(name, [p.name for p in patients], profile) for name, (patients, profile) in hospitals.items()]
     identity = hashlib.sha256(repr((setup, budget)).encode()).hexdigest()
     # Each set-up has site folders of its own, so a refusal below costs no earlier run its state.
-    folder = out / "sites" / f"{recipe.fingerprint}-{identity[:16]}"
+    folder = out / f"sites-{recipe.fingerprint}-{identity[:16]}"
 
     def open_sites() -> list[Site]:
         return [
@@ -52,8 +53,10 @@ def simulate(
 
     sites = open_sites()
     federation = Federation(recipe, out, overwrite=overwrite, command=command, data=identity)
-    if overwrite and (out / "sites").exists():
-        shutil.rmtree(out / "sites")
+    if overwrite:
+        for earlier in out.glob("sites-*"):
+            if re.fullmatch(r"sites-[0-9a-f]{16}-[0-9a-f]{16}", earlier.name):
+                shutil.rmtree(earlier)
         (out / LOSS_FILE).unlink(missing_ok=True)
         sites = open_sites()
     rounds = range(federation.round_number, recipe.rounds + 1)

@@ -35,6 +35,7 @@ MAX_NOISE_TO_SIGNAL = 1.5
 
 
 class _SiteState(State):
+    restarts: int = 0
     round_number: int = 0
     received_sha256: str = ""
     spent: Guarantee | None = None
@@ -66,16 +67,14 @@ class Site:
         self._start_afresh()
         self._check_data(private=budget is not None)
         # Networks that were trained without privacy must never be taken up by a private run.
-        self._run = _digest(recipe.fingerprint, self.profile.model_dump_json(exclude={"share"}), budget is None).hex()[
-            :16
-        ]
-        self._checkpoint = folder / f"run-{self._run}.safetensors"
-        self._ledger = Ledger(folder, budget) if budget else None
-        self.charge = self._plan(self._ledger) if self._ledger else None
-        """What each round costs."""
+        setup = _digest(recipe.fingerprint, self.profile.model_dump_json(exclude={"share"}), budget is None)
+        self._checkpoint = folder / f"run-{setup.hex()[:16]}.safetensors"
         if self._checkpoint.exists():
             self._state = load_state(self._checkpoint, _SiteState)
             restore(self._checkpoint, self.objective, self._optimisers)
+        self._ledger = Ledger(folder, budget) if budget else None
+        self.charge = self._plan(self._state.restarts)
+        """What each round costs."""
 
     def train(self, round_number: int, weights: Weights) -> Update:
         """Raises `BudgetSpent` rather than exceed the budget. A round that is asked for again costs nothing."""
@@ -83,15 +82,20 @@ class Site:
             raise InputError(f"The coordinator's weights cannot be used: {fault}.")
         received = hashlib.sha256(safetensors.torch.save({k: t.contiguous() for k, t in weights.items()})).hexdigest()
         if (round_number, received) != (self._state.round_number, self._state.received_sha256):
+            restarts = self._state.restarts
+            if round_number <= self._state.round_number:  # the coordinator has begun a new run
+                restarts += 1
+                self.charge = self._plan(restarts)
+                self._start_afresh()
             if self._ledger and self.charge:
                 self._ledger.check(self.charge)
-            if round_number <= self._state.round_number:
-                self._start_afresh()  # the coordinator has begun a new run
-            self._state = _SiteState()
+            self._state = _SiteState(restarts=restarts)
             self.objective.generators.load_state_dict(weights)
             self._train_round(round_number)
             spent = self._ledger.record(self.charge) if self._ledger and self.charge else None
-            self._state = _SiteState(round_number=round_number, received_sha256=received, spent=spent)
+            self._state = _SiteState(
+                round_number=round_number, received_sha256=received, spent=spent, restarts=restarts
+            )
             save_checkpoint(self._checkpoint, self._state, self.objective, self._optimisers)
         trained = self.objective.generators.state_dict()
         return Update(
@@ -154,19 +158,31 @@ class Site:
             raise InputError(f"The site '{self.name}' has no {' or '.join(missing)} scans, which the recipe needs.")
         visits = [visit.stacks.keys() for patient in self.patients for visit in patient.visits]
         has_pairs = all(any({hub, other} <= visit for visit in visits) for other in others)
-        if not (losses.adversarial or losses.correction or (self.objective.uses_pairs and has_pairs)):
+        if losses.needs_pairs and not (self.objective.uses_pairs and has_pairs):
             raise InputError(f"The recipe learns only from pairs, and the site '{self.name}' has none.")
+        if self.objective.uses_pairs and not has_pairs:
+            raise InputError(
+                f"The site '{self.name}' has no pairs. Mark it so: --unpaired, or paired=false in its sites."
+            )
+        apart = [patient.name for patient in self.patients if not all(visit.in_register for visit in patient.visits)]
+        if apart and self.objective.uses_pairs and self.profile.aligned:
+            raise InputError(
+                f"The contrasts of {', '.join(apart)} are not in register. Register them, or mark the site "
+                f"'{self.name}' so: --unregistered, or registered=false in its sites."
+            )
         if private and losses.correction and not self.profile.paired:
             raise InputError("The correction loss compares two patients at an unpaired site, so it cannot be private.")
 
-    def _plan(self, ledger: Ledger) -> Charge:
+    def _plan(self, restarts: int) -> Charge | None:
         """The noise with which the whole run fits what other runs have left of the budget."""
-        budget, count = ledger.budget, len(self.patients)
+        if not (ledger := self._ledger):
+            return None
+        budget, count, run = ledger.budget, len(self.patients), f"{self._checkpoint.stem}-{restarts}"
         if budget.delta * count >= 1:
             raise InputError(
                 f"δ = {budget.delta:g} protects nobody among {count} patients. It must be below 1/{count}."
             )
-        earlier = ledger.epsilon(charge for charge in ledger.charges() if charge.run != self._run)
+        earlier = ledger.epsilon(charge for charge in ledger.charges() if charge.run != run)
         if earlier > 0.98 * budget.epsilon:
             raise InputError(
                 f"Earlier runs have spent ε = {earlier:.2f} of the budget of {budget.epsilon:g} (see {ledger.path})."
@@ -181,7 +197,7 @@ class Site:
                 f"its {count} patients in generators of {size:,} weights. It needs about {math.ceil(count * excess):,} "
                 "patients, a smaller design (as in the recipe 'private'), a larger --epsilon, or no privacy."
             )
-        return Charge(run=self._run, noise_multiplier=noise, sample_rate=rate, steps=self.steps)
+        return Charge(run=run, noise_multiplier=noise, sample_rate=rate, steps=self.steps)
 
 
 def _digest(*parts: object) -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from countersynth_training.federated.simulation import simulate
+from countersynth_training.translation.cases import Data
 from countersynth_training.translation.recipe import Head, Recipe
 from napari_countersynth.models.translator import Translator, load_translator
 
@@ -35,13 +36,15 @@ def variants(recipe: Recipe) -> Iterator[Recipe]:
 
 
 def train_variants(
-    data: Path, recipe: Recipe, out: Path, *, table: Path | None, device: str | None, overwrite: bool
+    data: Data, recipe: Recipe, out: Path, *, device: str | None, overwrite: bool
 ) -> dict[str, Translator]:
     """Train, or resume, each variant in a folder of its own."""
     models = {}
     for variant in variants(recipe):
         print(variant.name, flush=True)
         folder = out / "-".join("".join(filter(str.isalnum, word)) for word in variant.name.replace("+ ", "").split())
-        bundle = simulate([data], variant, folder, table=table, device=device, overwrite=overwrite, cache=out / "cache")
+        bundle = simulate(
+            [data.path], variant, folder, table=data.table, device=device, overwrite=overwrite, cache=data.cache
+        )
         models[variant.name] = load_translator(bundle)
     return models

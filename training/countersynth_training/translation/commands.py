@@ -4,12 +4,14 @@ import argparse
 import shlex
 from pathlib import Path
 
+from napari_countersynth.errors import InputError
+
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     train = commands.add_parser("translation", help="train a translator across simulated hospitals, or resume its run")
     train.add_argument("data", nargs="+", type=Path, help="a folder of scans to split into sites, or one for each site")
     train.add_argument("--epsilon", type=float, help="train privately, with this budget at each site")
-    train.add_argument("--delta", type=float, default=1e-5, help="the budget's δ (default: 1e-5)")
+    train.add_argument("--delta", type=float, help="the budget's δ (default: 1e-5)")
     train.set_defaults(run=_train)
 
     score = commands.add_parser("evaluate-translation", help="score translators beside the copy and lookup baselines")
@@ -46,16 +48,23 @@ def _train(options: argparse.Namespace) -> None:
     from countersynth_training.federated.simulation import simulate
     from countersynth_training.translation.recipe import read_recipe
 
+    if options.epsilon is None and options.delta is not None:
+        raise InputError("--delta alone would train without privacy. Give --epsilon too.")
+    budget = (
+        None
+        if options.epsilon is None
+        else checked_budget(options.epsilon, 1e-5 if options.delta is None else options.delta)
+    )
     # Cards are passed around, so the command names no folder of the user's.
     words = ["countersynth-train", "translation", "DATA", "--recipe", Path(options.recipe).name, "--out", "RUN"]
     words += [word for value in options.set for word in ("--set", value)]
-    words += [] if options.epsilon is None else ["--epsilon", f"{options.epsilon:g}", "--delta", f"{options.delta:g}"]
+    words += ["--epsilon", f"{budget.epsilon:g}", "--delta", f"{budget.delta:g}"] if budget else []
     bundle = simulate(
         options.data,
         read_recipe(options.recipe, options.set),
         options.out,
         table=options.table,
-        budget=None if options.epsilon is None else checked_budget(options.epsilon, options.delta),
+        budget=budget,
         device=options.device,
         overwrite=options.overwrite,
         command=shlex.join(words),
@@ -64,8 +73,9 @@ def _train(options: argparse.Namespace) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from countersynth_training.translation.evaluation import RESULT_FILES, evaluate, means, write_results
-    from napari_countersynth.errors import InputError
+    from countersynth_training.translation.cases import Data
+    from countersynth_training.translation.evaluation import evaluate
+    from countersynth_training.translation.results import RESULT_FILES, means, write_results
     from napari_countersynth.files import check_writable
     from napari_countersynth.models.storage import find_bundle
     from napari_countersynth.models.translator import contrast_name, load_translator
@@ -80,15 +90,14 @@ def _evaluate(options: argparse.Namespace) -> None:
     asked = [tuple(map(contrast_name, text.split(":"))) for text in options.direction or []]
     if unknown := [":".join(direction) for direction in asked if direction not in offered]:
         raise InputError(f"No model offers {', '.join(unknown)}. They offer {', '.join(map(':'.join, offered))}.")
+    cache, check = options.out / "cache", all(model.card.recipe.get("check_contrast", True) for model in loaded)
     results = evaluate(
-        options.data,
+        Data(options.data, options.table, cache, check),
         dict(zip(names, loaded, strict=True)),
         [direction for direction in offered if direction in asked or not asked],
-        options.out / "cache",
         split=options.split,
-        table=options.table,
         tumours=options.tumours,
-        lookup_data=options.lookup_data,
+        lookup_data=options.lookup_data and Data(options.lookup_data, None, cache, check),
         device=options.device,
     )
     print(write_results(results, options.out, overwrite=options.overwrite))
@@ -100,16 +109,17 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 def _ablate(options: argparse.Namespace) -> None:
     from countersynth_training.translation.ablation import train_variants
-    from countersynth_training.translation.evaluation import RESULT_FILES, evaluate, write_results
+    from countersynth_training.translation.cases import Data
+    from countersynth_training.translation.evaluation import evaluate
     from countersynth_training.translation.recipe import read_recipe
+    from countersynth_training.translation.results import RESULT_FILES, write_results
     from napari_countersynth.files import check_writable
 
     recipe, out = read_recipe(options.recipe, options.set), options.out
     check_writable(out, RESULT_FILES, overwrite=options.overwrite)
-    shared = {"table": options.table, "device": options.device}
-    models = train_variants(options.data, recipe, out, overwrite=options.overwrite, **shared)
+    data = Data(options.data, options.table, out / "cache", recipe.check_contrast)
+    data.require_splits()
+    models = train_variants(data, recipe, out, device=options.device, overwrite=options.overwrite)
     direction = (recipe.contrasts[0], recipe.contrasts[1])
-    results = evaluate(
-        options.data, models, [direction], out / "cache", split=options.split, tumours=options.tumours, **shared
-    )
+    results = evaluate(data, models, [direction], split=options.split, tumours=options.tumours, device=options.device)
     print(write_results(results, out, overwrite=options.overwrite))

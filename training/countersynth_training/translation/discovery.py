@@ -1,7 +1,8 @@
 """Sort a folder's scans by patient, visit and contrast."""
 
 import re
-from collections import defaultdict
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,13 +26,17 @@ class Listing:
     """By patient."""
     problems: list[tuple[str, str]] = field(default_factory=list)
 
+    def report(self) -> None:
+        for name, why in self.problems:
+            print(f"Left out {name}: {why}", file=sys.stderr)
+
 
 @dataclass
 class _Person:
     name: str
     splits: set[str | None] = field(default_factory=set)
-    scans: dict[str, dict[str, list[Path]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
-    """By visit and contrast."""
+    scans: list[tuple[str, Path]] = field(default_factory=list)
+    """Each one's contrast, and its path within the folder."""
 
 
 def list_visits(folder: Path, contrasts: Sequence[str], table: Path | None = None, split: str = "train") -> Listing:
@@ -49,7 +54,7 @@ def list_visits(folder: Path, contrasts: Sequence[str], table: Path | None = Non
             relative = path.relative_to(folder)
             claims = owners(relative, people) if tables else set(map(id_tokens, _label(relative)))
             if len(claims) == 1:
-                people[claims.pop()].scans[_visit(relative, contrasts)][contrast].append(path)
+                people[claims.pop()].scans.append((contrast, relative))
             else:
                 why = "fits no one row of the table" if tables else "has no sub- label, and no table says whose it is"
                 listing.problems.append((relative.as_posix(), why))
@@ -57,12 +62,8 @@ def list_visits(folder: Path, contrasts: Sequence[str], table: Path | None = Non
         if len(person.splits) > 1 or None in person.splits:
             listing.problems.append((person.name, "its split must be one of train, val and test, in all its rows"))
         elif person.scans and person.splits <= {split}:
-            # Repeats of a contrast become visits of their own.
-            listing.visits[person.name] = [
-                {contrast: paths[repeat % len(paths)] for contrast, paths in visit.items()}
-                for _, visit in sorted(person.scans.items())
-                for repeat in range(max(map(len, visit.values())))
-            ]
+            visits = _visits(person.scans, contrasts)
+            listing.visits[person.name] = [{c: folder / path for c, path in visit.items()} for visit in visits]
     return listing
 
 
@@ -86,9 +87,24 @@ def _label(relative: Path) -> list[str]:
     return _BIDS_LABEL.findall(relative.as_posix())[:1]
 
 
-def _visit(relative: Path, contrasts: Sequence[str]) -> str:
-    """What the scans of one visit share: a BIDS session, or else the path without the names of contrasts."""
-    if _label(relative):
-        return " ".join(sorted(set(re.findall(r"ses-[^\W_]+", relative.as_posix()))))
-    words = re.findall(r"[^\W_]+", re.sub(r"\.\w+(\.gz)?$", "", relative.as_posix().casefold()))
-    return " ".join(word for word in words if not any(describes(word, name) for name in (*contrasts, "T2")))
+def _visits(scans: Sequence[tuple[str, Path]], contrasts: Sequence[str]) -> list[Visit]:
+    """A visit is a BIDS session or a folder. Where a folder repeats a contrast, the files' names tell visits apart."""
+
+    def place(path: Path, with_name: bool) -> str:
+        if _label(path):
+            return " ".join(sorted(set(re.findall(r"ses-[^\W_]+", path.as_posix()))))
+        text = path.parent.as_posix() + (f" {path.name.split('.')[0]}" if with_name else "")
+        words = re.findall(r"[^\W_]+", text.casefold())
+        return " ".join(word for word in words if not any(describes(word, name) for name in (*contrasts, "T2")))
+
+    uses = Counter((place(path, False), contrast) for contrast, path in scans)
+    crowded = {folder for (folder, _), count in uses.items() if count > 1}
+    groups: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for contrast, path in scans:
+        groups[place(path, place(path, False) in crowded)][contrast].append(path)
+    # Repeats within a session become visits of their own.
+    return [
+        {contrast: paths[repeat % len(paths)] for contrast, paths in group.items()}
+        for _, group in sorted(groups.items())
+        for repeat in range(max(map(len, group.values())))
+    ]

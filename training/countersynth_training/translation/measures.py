@@ -41,6 +41,8 @@ def paper_scores(made: Tensor, real: Tensor, spacing_mm: np.ndarray) -> dict[str
     low, high = (round(mm / spacing_mm[2]) for mm in _PAPER_SLICES_MM) if real.shape[2] > 1 else (0, 1)
     made, real = (image[..., low:high].flatten(0, 1).T / SLICE_MAXIMUM for image in (made, by_slice_maximum(real)))
     made, real = made[real.any(1)].clamp(max=1), real[real.any(1)]
+    if not len(real):
+        return {}
     means = made.mean(1), real.mean(1)
     covariance = (made * real).mean(1) - means[0] * means[1]
     ssim = ((2 * means[0] * means[1] + 0.01) * (2 * covariance + 0.03)) / (

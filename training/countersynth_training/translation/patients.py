@@ -1,7 +1,7 @@
 """A site's patients, prepared once and read from disk as they are drawn. No patient affects another's preparation."""
 
 import hashlib
-import sys
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -19,10 +18,15 @@ from countersynth_training.translation.slice_archive import read_slices
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.reading import load
+from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.volume import Volume
-from napari_countersynth.translation.brain import find_brain
+from napari_countersynth.models.translator import Design
+from napari_countersynth.translation.brain import Brain, WrongContrast, find_brain
+from napari_countersynth.translation.comparison import MIN_OVERLAP, overlap
 from napari_countersynth.translation.scores import intensity_range
 from napari_countersynth.translation.slabs import MARGIN, bounding_box, plane_shape, resized_slices
+
+_CACHE_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,8 @@ class Visit:
     stacks: Mapping[str, Tensor]
     """By contrast, all on one grid."""
     slice_spacing_mm: float
+    in_register: bool = True
+    """False where the contrasts plainly are not."""
 
     @cached_property
     def ranges(self) -> dict[str, float]:
@@ -50,6 +56,9 @@ class Patient:
     def has(self, contrast: str) -> bool:
         return any(contrast in visit.stacks for visit in self.visits)
 
+    def has_pair(self, hub: str) -> bool:
+        return any(hub in visit.stacks and len(visit.stacks) > 1 for visit in self.visits)
+
 
 def read_patients(
     data: Path, recipe: Recipe, cache: Path, table: Path | None = None, split: str = "train"
@@ -65,13 +74,15 @@ def read_patients(
     for name, its_visits in tqdm(listing.visits.items(), "Preparing", unit="patient", delay=2, disable=None):
         visits = []
         for paths in its_visits:
-            try:
-                visits.append(_cached({c: paths[c] for c in recipe.contrasts if c in paths}, recipe, cache))
-            except InputError as error:
-                listing.problems.append((name, str(error)))
-        patients += [Patient(name, visits)] if visits else []
-    for name, why in listing.problems:
-        print(f"Left out {name}: {why}", file=sys.stderr)
+            visit, problems = _cached({c: paths[c] for c in recipe.contrasts if c in paths}, recipe, cache)
+            visits += [visit] if visit.stacks else []
+            listing.problems += [(f"a scan of {name}", why) for why in problems]
+        patient = Patient(name, visits)
+        if visits and recipe.losses.needs_pairs and not patient.has_pair(recipe.contrasts[0]):
+            listing.problems.append((name, "has no pair from one visit, and the recipe learns only from pairs"))
+        elif visits:
+            patients.append(patient)
+    listing.report()
     if not patients:
         raise InputError(
             f"{data} has no usable {split} scans. A file's name must hold one of: {', '.join(recipe.contrasts)}."
@@ -79,39 +90,57 @@ def read_patients(
     return patients
 
 
-def _cached(paths: Mapping[str, Path], recipe: Recipe, cache: Path) -> Visit:
+def _cached(paths: Mapping[str, Path], recipe: Recipe, cache: Path) -> tuple[Visit, list[str]]:
+    """The visit, and why any of its scans was left out."""
     sources = [(c, str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for c, path in paths.items()]
-    key = hashlib.sha256(
-        repr((sources, recipe.design.spacing_mm, recipe.design.scaling, recipe.check_contrast)).encode()
-    ).hexdigest()[:24]
-    file = cache / f"{key}.safetensors"
+    settings = (_CACHE_VERSION, recipe.design.spacing_mm, recipe.design.scaling, recipe.check_contrast)
+    file = cache / f"{hashlib.sha256(repr((sources, settings)).encode()).hexdigest()[:24]}.safetensors"
     if not file.is_file():
-        visit = _prepared(paths, recipe)
+        brains, problems = {}, []
+        for contrast, path in paths.items():
+            try:
+                _, brain = real_brain(path, contrast if recipe.check_contrast else None)
+                brains[contrast] = Volume(brain.scaled(recipe.design)[None], brain.head.affine)
+            except InputError as error:
+                problems.append(str(error))
+        visit = _on_one_grid(brains, recipe.design) if brains else Visit({}, 0)
         tensors = {contrast: stack.half().contiguous() for contrast, stack in visit.stacks.items()}
+        notes = json.dumps([visit.slice_spacing_mm, visit.in_register, problems])
         with staged_file(file, overwrite=True) as scratch:
-            safetensors.torch.save_file(tensors | {"spacing": torch.tensor(visit.slice_spacing_mm)}, scratch)
-    stored = safetensors.torch.load_file(file)  # memory-mapped
-    return Visit({contrast: stored[contrast] for contrast in paths}, float(stored["spacing"]))
+            safetensors.torch.save_file(tensors, scratch, metadata={"notes": notes})
+    with safetensors.safe_open(file, "pt") as stored:
+        spacing_mm, in_register, problems = json.loads(stored.metadata()["notes"])
+    stacks = safetensors.torch.load_file(file)  # memory-mapped
+    return Visit({c: stacks[c] for c in paths if c in stacks}, spacing_mm, in_register), problems
 
 
-def _prepared(paths: Mapping[str, Path], recipe: Recipe) -> Visit:
-    """Each contrast stripped and scaled, and placed by its affine on the first one's grid."""
-    design, brains = recipe.design, {}
-    for contrast, path in paths.items():
-        scan = load(path)
-        if scan.synthetic:
-            raise InputError(f"{path.name} is synthetic.")
-        try:
-            brain = find_brain(scan, contrast if recipe.check_contrast else None)
-        except InputError as error:
-            raise InputError(f"{path.name}: {error}") from None
-        brains[contrast] = Volume(brain.scaled(design)[None], brain.head.affine)
+def real_brain(path: Path, contrast: str | None) -> tuple[Scan, Brain]:
+    """Each refusal names the file."""
+    scan = load(path)
+    if scan.synthetic:
+        raise InputError(f"{path.name} is synthetic.")
+    try:
+        return scan, find_brain(scan, contrast)
+    except WrongContrast as error:
+        raise InputError(f"{path.name}: {error.finding} If it is sure to be one, set check_contrast=false.") from None
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from None
+
+
+def _on_one_grid(brains: Mapping[str, Volume], design: Design) -> Visit:
+    """Each contrast is placed by its affine on the first one's grid, or by its centre if that would miss."""
     first = next(iter(brains.values()))
     box = bounding_box(first.voxels[0] > 0, MARGIN)
-    stacks = {}
-    for contrast, volume in brains.items():
-        stack = volume.on_grid(first.voxels.shape[1:], first.affine)[0][box].permute(2, 0, 1)
-        if stack.count_nonzero() < 0.3 * first.voxels.count_nonzero():
-            raise InputError(f"{paths[contrast].name} lies far from the other contrasts. Register them roughly first.")
+    stacks, in_register = {}, True
+    for contrast, brain in brains.items():
+        if brain is not first and overlap(first, brain) < MIN_OVERLAP:
+            in_register, affine = False, brain.affine.copy()
+            affine[:, 3] += _centre_mm(first) - _centre_mm(brain)
+            brain = Volume(brain.voxels, affine)
+        stack = brain.on_grid(first.voxels.shape[1:], first.affine)[0][box].permute(2, 0, 1)
         stacks[contrast] = resized_slices(stack, plane_shape(stack.shape[1:], first.spacing_mm[:2].tolist(), design))
-    return Visit(stacks, float(first.spacing_mm[2]))
+    return Visit(stacks, float(first.spacing_mm[2]), in_register)
+
+
+def _centre_mm(brain: Volume) -> np.ndarray:
+    return brain.affine @ [*brain.voxels[0].nonzero().float().mean(0).tolist(), 1]

@@ -52,6 +52,10 @@ class Losses(_Section):
     structural: NonNegativeFloat = 0.0
 
     @property
+    def needs_pairs(self) -> bool:
+        return not (self.adversarial or self.correction)
+
+    @property
     def uses_pairs(self) -> bool:
         return any((self.absolute, self.squared, self.structural))
 
