@@ -61,7 +61,7 @@ def test_an_unusual_scan_is_flagged_and_gets_no_millilitres(head, subject):
 
 
 def test_labels_are_carried_and_measured_as_itk_warps_them(older, tmp_path):
-    labels = ball(LEFT_VENTRICLE_MM + [-6, 0, 0], degrees=(20, -10, 30))
+    labels = ball((-15, -8, 21), degrees=(20, -10, 30))
     labels.save(tmp_path / "ball.nii")
     older.save(tmp_path)
     cs.save_regions(older, tmp_path, cs.Regions.load(tmp_path / "ball.nii"))

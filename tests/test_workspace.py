@@ -178,10 +178,10 @@ def test_labels_from_a_file_or_a_brush_are_placed_and_measured(session, viewer, 
         np.zeros(original.data.shape, np.uint8), scale=original.scale, translate=original.translate
     )
     drawn.brush_size = 1
-    drawn.paint(original.world_to_data(viewer.dims.point).round(), 3)
+    drawn.paint(voxel := original.world_to_data(viewer.dims.point).round(), 3)
     session.regions.use(drawn)
     assert session.probe().region == "label 3"
-    drawn.paint(original.world_to_data(viewer.dims.point).round() + [0, 4, 0], 3)
+    drawn.paint(np.add(voxel, [0, 4, 0]), 3)
     session.numbers.wait()
     assert session.numbers.volumes[0].before_ml == pytest.approx(2 * 0.008)
     with pytest.raises(cs.InputError, match="no orientation"):

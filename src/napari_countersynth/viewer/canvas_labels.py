@@ -40,10 +40,12 @@ class CanvasLabels:
 
     def update_caption(self) -> None:
         """A setting is named only while its layers can be seen, so it never captions another image."""
-        lines = [line for layer in seen_layers(self.viewer) for line in caption_of(layer).splitlines()]
-        if not lines and any(layer.visible and is_synthetic(layer) for layer in self.viewer.layers):
-            lines = [f"Some layers are {SYNTHETIC_MARK}"]
-        self._caption.text, self._caption.visible = "\n".join(dict.fromkeys(lines)), bool(lines)
+        text = ""
+        for caption in map(caption_of, seen_layers(self.viewer)):
+            text = text if caption in text else f"{text}\n{caption}".strip()
+        if not text and any(layer.visible and is_synthetic(layer) for layer in self.viewer.layers):
+            text = f"Some layers are {SYNTHETIC_MARK}"
+        self._caption.text, self._caption.visible = text, bool(text)
 
     def _overlay(self, name: str, position: str) -> TextOverlay:
         overlay = TextOverlay(position=position, color=_COLOUR, box_color="#000000b0")

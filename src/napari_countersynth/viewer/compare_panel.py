@@ -40,7 +40,7 @@ class ComparePanel(QWidget):
         )
         titles = (plain_label("First"), plain_label("Second"), self._amount_title)
         for title in titles:
-            title.setFixedWidth(55)
+            title.setFixedWidth(64)
         rows = map(row, titles, (self.first, self.second, self.amount))
         note = plain_label("A translation of this scan joins the lists as soon as it is made.")
         self.setLayout(column(self.modes, *rows, self.follow_up, note, None))

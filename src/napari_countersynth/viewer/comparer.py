@@ -96,7 +96,7 @@ class Comparer(QObject):
         changes: dict[str, Any] = {"mode": mode, "amount": amount}
         state = replace(self.state, **{name: value for name, value in changes.items() if value is not None})
         if first is not None or second is not None:
-            self._session.subject  # noqa: B018  # waits for the subject, or says that there is none
+            self._session.require_subject()
             self.wait()
             names = [self._name_of(new or old) for new, old in zip((first, second), self.names, strict=True)]
             self._chosen = tuple(name if name in USUAL_PAIR else self.images[name] for name in names)
@@ -226,8 +226,8 @@ class Comparer(QObject):
         if self.slot.layer is not None:
             mode = self.state.mode
             shown = {"side by side": self.pair[1:], "flicker": [self.pair[1 - self._beat % 2]]}.get(mode, self.pair)
-            ordered = sorted(shown, key=is_synthetic, reverse=True)
-            self.slot.layer.metadata[CAPTION_KEY] = "\n".join(map(self.caption, ordered))
+            captions = map(self.caption, sorted(shown, key=is_synthetic, reverse=True))
+            self.slot.layer.metadata[CAPTION_KEY] = "\nwith ".join(captions)
             self.slot.refresh()
 
     def _show(self) -> None:

@@ -70,7 +70,7 @@ class RegionLayers(QObject):
 
     def use(self, labels: Labels | Scan | PathLike | None) -> None:
         """Measure a Labels layer, a label map or its file from now on, or with None the model's regions."""
-        self._session.wait()
+        self._session.require_subject()
         if labels is not None and not isinstance(labels, Labels):
             scan = labels if isinstance(labels, Scan) else load(labels)
             whole_numbers(scan)
@@ -112,7 +112,7 @@ class RegionLayers(QObject):
 
     def wait(self) -> Regions:
         """Block until the regions are made, and give them."""
-        self._session.wait()
+        self._session.require_subject()
         self._adopting.flush()
         self._remaking.flush()
         self.making.wait()
@@ -127,6 +127,8 @@ class RegionLayers(QObject):
     def _on_subject(self) -> None:
         self.making.cancel()
         self._remaking.cancel()
+        if self.source is not None:
+            self._display = "hidden"  # they were shown for the sake of the last person's labels
         self._watch(None)
         self.current, self._seen = None, []
         self._rebuild()

@@ -24,6 +24,7 @@ from napari_countersynth.translation.result import Translation
 from napari_countersynth.viewer.background import Background
 from napari_countersynth.viewer.comparer import USUAL_PAIR
 from napari_countersynth.viewer.scan_layers import CAPTION_KEY, layer_for_scan, scan_layer_data, show_only
+from napari_countersynth.viewer.styles import translation_window
 
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
@@ -260,8 +261,9 @@ class Review(QObject):
             target = verdict.target if verdict and is_same else self.plan.target(subject)
             session.open_prepared(subject, target, replace=in_place)
             self._layer = session.original
+            session.regions.wait()  # they were prepared too, and the panes then keep their layer for them
             if prepared.translation:
-                self._show_translation(prepared.translation.image)
+                self._show_translation(prepared.translation)
         elif prepared.scan:
             self._layer = layer_for_scan(session.viewer, prepared.scan)
             show_only(session.viewer, self._layer)
@@ -270,8 +272,9 @@ class Review(QObject):
         if prepared.error:
             self.refused.emit(prepared.error)
 
-    def _show_translation(self, image: Scan) -> None:
+    def _show_translation(self, translation: Translation) -> None:
+        image = translation.image
         data, arguments, _ = scan_layer_data(replace(image, label=image.description))
         arguments["metadata"][CAPTION_KEY] = f"{SYNTHETIC_MARK}\n{image.description}\n{describe(self.session.own)}"
-        self.session.viewer.add_image(data, **arguments)
+        self.session.viewer.add_image(data, **arguments | {"contrast_limits": translation_window(translation.target)})
         self.session.comparison.wait()

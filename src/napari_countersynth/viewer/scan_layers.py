@@ -141,12 +141,15 @@ def caption_of(layer: "Layer") -> str:
     if CAPTION_KEY in layer.metadata or not is_synthetic(layer):
         return layer.metadata.get(CAPTION_KEY, "")
     name, description = layer.name.replace(f"({SYNTHETIC_MARK})", ""), layer.metadata[PLACEMENT_KEY].description
-    return "\n".join([SYNTHETIC_MARK, *textwrap.wrap(name if description in name else description, _CAPTION_WIDTH)])
+    phrases = re.split(r"[()]|(?=to age )", name if description in name else description)
+    return "\n".join(
+        [SYNTHETIC_MARK, *(line for each in phrases for line in textwrap.wrap(each.strip(), _CAPTION_WIDTH))]
+    )
 
 
 def setting_caption(result: "Counterfactual") -> str:
-    mark = SYNTHETIC_MARK + (", extrapolated" if result.extrapolated else "")
-    return f"{mark}\n{describe(result.target)}\nfrom {describe(result.subject.own)}"
+    beyond = "\nextrapolated" if result.extrapolated else ""
+    return f"{SYNTHETIC_MARK}\n{describe(result.target)}\nfrom {describe(result.subject.own)}{beyond}"
 
 
 def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:

@@ -241,6 +241,10 @@ class Session(QObject):
 
         self.exporting.start(save, lambda _: self.exported.emit(Path(path)))
 
+    def require_subject(self) -> None:
+        """Block until the subject is ready. Raises what failed, or that none is open."""
+        self._ready()
+
     def wait(self) -> None:
         """Block until the visible layers hold the current setting and any export is written. It does not paint."""
         live = self._ready()

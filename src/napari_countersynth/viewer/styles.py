@@ -102,3 +102,7 @@ ERROR_STYLE: dict[str, Any] = {
     "contrast_limits": (-1.0, 1.0),
     "blending": "translucent_no_depth",
 }
+
+
+def translation_window(contrast: str) -> tuple[float, float]:
+    return 0.0, {"T1": 1.6, "T2": 3.4}.get(contrast, 2.2)

@@ -186,7 +186,7 @@ class Workspace(QObject):
 
     @property
     def _original(self) -> Image:
-        self._session.subject  # noqa: B018  # waits for the subject, or says that there is none
+        self._session.require_subject()
         return self._session.original
 
     def _true_mm(self, position: Sequence[float]) -> np.ndarray:
