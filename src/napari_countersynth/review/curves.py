@@ -1,12 +1,13 @@
 """Regional volumes along a slider."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.errors import InputError
-from napari_countersynth.models.conditions import Binned, Continuous, Setting, Value
+from napari_countersynth.models.conditions import Binned, Continuous, Setting
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.regions import Regions
 
@@ -43,7 +44,7 @@ def plotted_condition(subject: Subject) -> Continuous | None:
 
 
 def volume_curves(
-    subject: Subject, regions: Regions | None = None, *, progress: Progress = silent, **others: Value
+    subject: Subject, regions: Regions | None = None, *, progress: Progress = silent, **others: Any
 ) -> VolumeCurves:
     """Against age, at the person's own sex unless another is given.
 

@@ -1,10 +1,10 @@
 """Everything that is known at one point of a counterfactual."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine
+from numpy.typing import ArrayLike
 
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.review.regions import Regions
@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     """That of the tissue that is now here."""
 
 
-def probe_at(result: Counterfactual, position_mm: Sequence[float], regions: Regions | None = None) -> Reading | None:
+def probe_at(result: Counterfactual, position_mm: ArrayLike, regions: Regions | None = None) -> Reading | None:
     """The reading at the nearest voxel, or None outside the scan. Regions are named only where `regions` is given.
 
     Example:

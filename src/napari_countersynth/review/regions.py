@@ -139,8 +139,8 @@ class Regions:
         rows = []
         for index in self.measured:
             before, after = float(self.before_ml[index]), float(after_ml[index])
-            millilitres = (None, None) if index in self.unsupported else (before, after)
-            rows.append(RegionVolume(self.names[index], *millilitres, 100 * (after / before - 1)))
+            row = RegionVolume(self.names[index], before, after, 100 * (after / before - 1))
+            rows.append(row._replace(before_ml=None, after_ml=None) if index in self.unsupported else row)
         return rows
 
     @property

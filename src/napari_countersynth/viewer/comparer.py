@@ -58,6 +58,7 @@ class Comparer(QObject):
         self.pair: tuple[Image, ...] = ()
         """The two layers that are being compared now, if any."""
         self._known: list[Layer] = []
+        self._arrays: tuple[Any, ...] = ()
         self._beat, self._flicker = 0, QTimer(self)
         self._flicker.timeout.connect(self._next_beat)
         self._relisting, self._rewindowing = Deferred(self._relist), Deferred(self._show)
@@ -170,7 +171,7 @@ class Comparer(QObject):
         self._known = [layer for layer in self._known + new if layer in layers]
         if new:
             self._chosen = (self._chosen[0], new[-1])
-        self._apply()
+        self._apply(afresh=any(layer.data is not array for layer, array in zip(self.pair, self._arrays, strict=False)))
 
     def _apply(self, afresh: bool = False) -> None:
         images, (first, second) = self.images, self.names
@@ -188,14 +189,16 @@ class Comparer(QObject):
     def _watch(self, pair: tuple[Image, ...]) -> None:
         for layer in self.pair:
             layer.events.contrast_limits.disconnect(self._rewindowing.request)
+            layer.events.data.disconnect(self._relisting.request)
         self.pair = pair
         for layer in pair:
             layer.events.contrast_limits.connect(self._rewindowing.request)
+            layer.events.data.connect(self._relisting.request)
 
     def _blended(self) -> Image:
         (first, second), voxel_mm = self.pair, self.pair[0].scale
         # The arrays, since the layers may pass to the next subject before this one does.
-        arrays = first.data, second.data
+        self._arrays = arrays = first.data, second.data
 
         def render(box: Box) -> np.ndarray:
             share = self.state.share_of_second(box, voxel_mm, self._beat)

@@ -152,12 +152,14 @@ class Table(QTableWidget):
         super().__init__(0, len(widths))
         self._numbers_from = len(widths) if numbers_from is None else numbers_from
         self.setHorizontalHeaderLabels(widths)
-        headings, sides = self.horizontalHeader(), self.verticalHeader()
+        headings, sides = QHeaderView(Qt.Orientation.Horizontal), QHeaderView(Qt.Orientation.Vertical)
+        self.setHorizontalHeader(headings)
+        self.setVerticalHeader(sides)
         for index, width in enumerate(widths.values()):
-            headings.resizeSection(index, width) if width else headings.setSectionResizeMode(
-                index, QHeaderView.ResizeMode.Stretch
-            )
-        headings.setSectionsClickable(False)
+            if width:
+                headings.resizeSection(index, width)
+            else:
+                headings.setSectionResizeMode(index, QHeaderView.ResizeMode.Stretch)
         sides.hide()
         sides.setMinimumSectionSize(1)
         sides.setDefaultSectionSize(self.fontMetrics().height() + 3)

@@ -106,7 +106,7 @@ class LiveLayers:
     def _add(self, key: str, *, visible: bool, layer: Layer | None = None) -> None:
         """Make a layer, or fill an earlier subject's `layer`."""
         style = STYLES[key]
-        arguments = self._placement.layer_arguments() | {"name": f"{style.title} ({SYNTHETIC_MARK})"}
+        arguments: dict[str, Any] = self._placement.layer_arguments() | {"name": f"{style.title} ({SYNTHETIC_MARK})"}
         arguments["metadata"][CAPTION_KEY] = setting_caption(self.result)
         is_new = layer is None
         if isinstance(style, MapStyle):

@@ -7,7 +7,7 @@ from napari.components import ViewerModel
 from napari.layers import Layer, Vectors
 from napari.qt import QtViewer
 from qtpy.QtCore import QEvent, QLineF, QObject, Qt
-from qtpy.QtGui import QColor, QPainter, QPaintEvent
+from qtpy.QtGui import QColor, QDragEnterEvent, QDropEvent, QPainter, QPaintEvent
 from qtpy.QtWidgets import QApplication, QGridLayout, QLabel, QSizePolicy, QWidget
 
 from napari_countersynth.viewer import navigation
@@ -49,8 +49,7 @@ class Curtain(_Cover):
     """Hides every pane, so that the last person is never seen under the next one's name."""
 
     def __init__(self, main: QtViewer) -> None:
-        holder = main.parentWidget()
-        super().__init__(holder.parentWidget() if isinstance(holder, PaneGrid) else holder)
+        super().__init__(main.window().centralWidget())
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setStyleSheet("background: black; color: white")
@@ -67,7 +66,7 @@ class Crosshair(_Cover):
 
     def __init__(self, qt_viewer: QtViewer, main: ViewerModel) -> None:
         super().__init__(qt_viewer.canvas.native)
-        self._viewer, self._main = qt_viewer.viewer, main
+        self.canvas, self._viewer, self._main = qt_viewer.canvas.native, qt_viewer.viewer, main
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent")
 
@@ -168,6 +167,15 @@ class PaneGrid(QWidget):
         self._cells: list[QWidget] = []
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.arrange([[main]])
+        self._main = main
+        self.setAcceptDrops(True)
+
+    def dragEnterEvent(self, event: QDragEnterEvent | None) -> None:
+        """A file that is dropped on any pane opens in the main viewer."""
+        self._main.dragEnterEvent(event)
+
+    def dropEvent(self, event: QDropEvent | None) -> None:
+        self._main.dropEvent(event)
 
     def arrange(self, rows: Sequence[Sequence[QWidget]]) -> None:
         """Equal cells. Any widget that was here and is not in `rows` is hidden."""

@@ -57,7 +57,7 @@ class RegionLayers(QObject):
         self._display = "hidden"
         self._seen: list[Layer] = []
         self._others: WeakSet[Layer] = WeakSet()
-        self._remaking, self._adopting = Deferred(self._make), Deferred(self._adopt)
+        self._remaking, self._adopting = Deferred(self._remake), Deferred(self._adopt)
         for event in (self._viewer.layers.events.inserted, self._viewer.layers.events.removed):
             event.connect(self._adopting.request)
         session.opened.connect(self._on_subject)
@@ -76,7 +76,7 @@ class RegionLayers(QObject):
             whole_numbers(scan)
             data, arguments, _ = labels_layer_data(scan)
             labels = self._viewer.add_labels(data, **arguments)
-        if labels is not None:
+        if isinstance(labels, Labels):
             self._as_scan(labels)
             if has_geometry(labels):
                 # Its own layer cannot be turned to lie on the subject's, so the live one stands in for it.
@@ -189,6 +189,12 @@ class RegionLayers(QObject):
             )
         voxel_from_labels = np.linalg.solve(_viewer_from_data(self._session.original), viewer_from_labels)
         return Scan(np.array(labels.data), self._session.subject.view_axes.affine @ voxel_from_labels)
+
+    def _remake(self) -> None:
+        try:
+            self._make()
+        except InputError as error:
+            self.making.failed.emit(error)
 
     def _make(self) -> None:
         self._remaking.cancel()

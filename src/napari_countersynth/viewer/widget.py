@@ -198,7 +198,7 @@ class CounterfactualWidget(QWidget):
     def _lay_out(self) -> None:
         pages = (self.subject_panel, self.display_panel, self.compare_panel, self.numbers_panel, self.checks_panel)
         for index, (page, (name, hint)) in enumerate(zip((*pages, self.worklist_panel), _TABS.items(), strict=True)):
-            page.layout().setContentsMargins(4, 6, 4, 4)
+            page.setContentsMargins(4, 6, 4, 4)
             scroll = QScrollArea()
             scroll.setWidget(page)
             scroll.setWidgetResizable(True)

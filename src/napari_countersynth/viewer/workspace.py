@@ -161,7 +161,7 @@ class Workspace(QObject):
     def take_keyboard(self) -> None:
         """So that a click on any pane ends typing in the dock, and keys are shortcuts again."""
         if self._crosshair:
-            self._crosshair.parentWidget().setFocus()
+            self._crosshair.canvas.setFocus()
 
     def draw_curtain(self, text: str) -> None:
         """Cover all panes with `text`, or with none uncover them."""
@@ -230,6 +230,7 @@ class Workspace(QObject):
     def _on_window_closed(self) -> None:
         self.panes, self._pool, self._link.followers = {}, {}, ()
         self._crosshair = self._grid = self.surface = self.curtain = None
+        self._session.review.preparing.cancel()
 
     def _on_setting(self) -> None:
         if self.surface:
