@@ -1,3 +1,5 @@
+import gc
+
 import hypothesis
 import pytest
 
@@ -6,6 +8,11 @@ from scans import small_head
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # napari collects garbage for each layer that is removed, and need not search all that has been imported.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -6,17 +6,23 @@ import sys
 from pathlib import Path
 
 import napari
+import numpy as np
 import pytest
 
 import napari_countersynth as cs
 import napari_countersynth.viewer.widget  # before napari.Viewer is replaced
+from napari_countersynth.imaging.checks import align_t1
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
-def run(make_napari_viewer, head, tmp_path, monkeypatch, capsys):
+def run(make_napari_viewer, head, subject, tmp_path, monkeypatch, capsys):
+    def align_once(scan):
+        return subject.aligned if np.array_equal(scan.data, head.data) else align_t1(scan)
+
     def run(name):
+        monkeypatch.setattr("napari_countersynth.counterfactual.subject.align_t1", align_once)
         viewer = make_napari_viewer()
         monkeypatch.setattr(napari, "Viewer", lambda: viewer)
         monkeypatch.setattr(napari, "run", lambda: None)

@@ -282,7 +282,7 @@ def test_a_clinician_goes_through_a_worklist_by_keyboard(viewer, cohort, subject
     widget.subject_panel.values["age"].value = "61"
     widget.subject_panel.start.native.click()
     session.wait()
-    assert session.own_sources == {"sex": "participants.tsv"}
+    assert (session.own_sources, session.age) == ({"sex": "participants.tsv"}, 75)
 
     reopened = cs.Worklist(cohort)
     saved = [(v.decision, v.note, v.target.get("age")) for case in reopened if (v := reopened.verdict(case))]

@@ -68,6 +68,7 @@ class Review(QObject):
         self._shown: Case | None = None
         self._layer: Layer | None = None
         self.changed.connect(self._draw_curtain)
+        session.opened.connect(self._on_subject)
 
     def open(
         self,
@@ -183,6 +184,11 @@ class Review(QObject):
         if prepared.error and (prepared.subject or not self.session.model):
             raise prepared.error
         self.session.wait()
+
+    def _on_subject(self) -> None:
+        """A case that was started by hand, once its age or sex was typed in, follows the plan too."""
+        if self.session.ready and self.failed and self._is_on_screen():
+            self.session.set(**self.plan.target(self.session.subject))
 
     def _draw_curtain(self) -> None:
         self.session.workspace.draw_curtain(f"Preparing {self._open().current.name}…" if self.waiting else "")
