@@ -4,6 +4,7 @@ from qtpy.QtCore import QSignalBlocker
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QWidget
 
+from napari_countersynth.review.curves import plotted_condition
 from napari_countersynth.review.region_export import REGION_FILES
 from napari_countersynth.review.regions import RegionVolume
 from napari_countersynth.viewer.controls import Choice, Table, button, column, row
@@ -49,6 +50,7 @@ class NumbersPanel(QWidget):
         regions = self._regions
         self.setEnabled(self._session.ready)
         self.source.offer({"model regions": None} | {layer.name: layer for layer in regions.choices}, regions.source)
+        self.plot.setVisible(not self._session.ready or plotted_condition(self._session.subject) is not None)
         self.display.offer(_DISPLAYS, regions.display)
         self.table.setToolTip(f"{regions.current.source} ≈ marks an estimate." if regions.current else "")
 

@@ -16,7 +16,7 @@ from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
 from napari_countersynth.models.bundle import Model, ModelSource, load_model
 from napari_countersynth.models.conditions import describe
 from napari_countersynth.progress import Progress
-from napari_countersynth.review.plan import COUNTERFACTUAL, Plan
+from napari_countersynth.review.plan import Plan
 from napari_countersynth.review.segmentation import segment
 from napari_countersynth.review.worklist import Worklist, prepare_case
 from napari_countersynth.review.worklist_store import Verdict
@@ -263,7 +263,7 @@ class Review(QObject):
         in_place = bool(prepared.subject) and session.ready and session.original is self._layer
         self._clear(keep_scan=in_place)
         if subject := prepared.subject:
-            is_same = verdict and verdict.of == COUNTERFACTUAL and verdict.target.keys() == subject.own.keys()
+            is_same = verdict and verdict.model_sha256 == subject.model.card.weights_sha256
             target = verdict.target if verdict and is_same else self.plan.target(subject)
             session.open_prepared(subject, target, replace=in_place)
             self._layer = session.original
