@@ -58,6 +58,7 @@ class Comparer(QObject):
         self.pair: tuple[Image, ...] = ()
         """The two layers that are being compared now, if any."""
         self._known: list[Layer] = []
+        self._arrays: tuple[Any, ...] = ()
         self._beat, self._flicker = 0, QTimer(self)
         self._flicker.timeout.connect(self._next_beat)
         self._relisting, self._rewindowing = Deferred(self._relist), Deferred(self._show)
@@ -96,7 +97,7 @@ class Comparer(QObject):
         changes: dict[str, Any] = {"mode": mode, "amount": amount}
         state = replace(self.state, **{name: value for name, value in changes.items() if value is not None})
         if first is not None or second is not None:
-            self._session.subject  # noqa: B018  # waits for the subject, or says that there is none
+            self._session.require_subject()
             self.wait()
             names = [self._name_of(new or old) for new, old in zip((first, second), self.names, strict=True)]
             self._chosen = tuple(name if name in USUAL_PAIR else self.images[name] for name in names)
@@ -170,7 +171,7 @@ class Comparer(QObject):
         self._known = [layer for layer in self._known + new if layer in layers]
         if new:
             self._chosen = (self._chosen[0], new[-1])
-        self._apply()
+        self._apply(afresh=any(layer.data is not array for layer, array in zip(self.pair, self._arrays, strict=False)))
 
     def _apply(self, afresh: bool = False) -> None:
         images, (first, second) = self.images, self.names
@@ -188,14 +189,16 @@ class Comparer(QObject):
     def _watch(self, pair: tuple[Image, ...]) -> None:
         for layer in self.pair:
             layer.events.contrast_limits.disconnect(self._rewindowing.request)
+            layer.events.data.disconnect(self._relisting.request)
         self.pair = pair
         for layer in pair:
             layer.events.contrast_limits.connect(self._rewindowing.request)
+            layer.events.data.connect(self._relisting.request)
 
     def _blended(self) -> Image:
         (first, second), voxel_mm = self.pair, self.pair[0].scale
         # The arrays, since the layers may pass to the next subject before this one does.
-        arrays = first.data, second.data
+        self._arrays = arrays = first.data, second.data
 
         def render(box: Box) -> np.ndarray:
             share = self.state.share_of_second(box, voxel_mm, self._beat)
@@ -226,8 +229,8 @@ class Comparer(QObject):
         if self.slot.layer is not None:
             mode = self.state.mode
             shown = {"side by side": self.pair[1:], "flicker": [self.pair[1 - self._beat % 2]]}.get(mode, self.pair)
-            ordered = sorted(shown, key=is_synthetic, reverse=True)
-            self.slot.layer.metadata[CAPTION_KEY] = "\n".join(map(self.caption, ordered))
+            captions = map(self.caption, sorted(shown, key=is_synthetic, reverse=True))
+            self.slot.layer.metadata[CAPTION_KEY] = "\nwith ".join(captions)
             self.slot.refresh()
 
     def _show(self) -> None:

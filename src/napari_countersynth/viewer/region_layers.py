@@ -57,7 +57,7 @@ class RegionLayers(QObject):
         self._display = "hidden"
         self._seen: list[Layer] = []
         self._others: WeakSet[Layer] = WeakSet()
-        self._remaking, self._adopting = Deferred(self._make), Deferred(self._adopt)
+        self._remaking, self._adopting = Deferred(self._remake), Deferred(self._adopt)
         for event in (self._viewer.layers.events.inserted, self._viewer.layers.events.removed):
             event.connect(self._adopting.request)
         session.opened.connect(self._on_subject)
@@ -70,13 +70,13 @@ class RegionLayers(QObject):
 
     def use(self, labels: Labels | Scan | PathLike | None) -> None:
         """Measure a Labels layer, a label map or its file from now on, or with None the model's regions."""
-        self._session.wait()
+        self._session.require_subject()
         if labels is not None and not isinstance(labels, Labels):
             scan = labels if isinstance(labels, Scan) else load(labels)
             whole_numbers(scan)
             data, arguments, _ = labels_layer_data(scan)
             labels = self._viewer.add_labels(data, **arguments)
-        if labels is not None:
+        if isinstance(labels, Labels):
             self._as_scan(labels)
             if has_geometry(labels):
                 # Its own layer cannot be turned to lie on the subject's, so the live one stands in for it.
@@ -112,7 +112,7 @@ class RegionLayers(QObject):
 
     def wait(self) -> Regions:
         """Block until the regions are made, and give them."""
-        self._session.wait()
+        self._session.require_subject()
         self._adopting.flush()
         self._remaking.flush()
         self.making.wait()
@@ -127,6 +127,8 @@ class RegionLayers(QObject):
     def _on_subject(self) -> None:
         self.making.cancel()
         self._remaking.cancel()
+        if self.source is not None:
+            self._display = "hidden"  # they were shown for the sake of the last person's labels
         self._watch(None)
         self.current, self._seen = None, []
         self._rebuild()
@@ -187,6 +189,12 @@ class RegionLayers(QObject):
             )
         voxel_from_labels = np.linalg.solve(_viewer_from_data(self._session.original), viewer_from_labels)
         return Scan(np.array(labels.data), self._session.subject.view_axes.affine @ voxel_from_labels)
+
+    def _remake(self) -> None:
+        try:
+            self._make()
+        except InputError as error:
+            self.making.failed.emit(error)
 
     def _make(self) -> None:
         self._remaking.cancel()

@@ -16,7 +16,7 @@ from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
 from napari_countersynth.models.bundle import Model, ModelSource, load_model
 from napari_countersynth.models.conditions import describe
 from napari_countersynth.progress import Progress
-from napari_countersynth.review.plan import COUNTERFACTUAL, Plan
+from napari_countersynth.review.plan import Plan
 from napari_countersynth.review.segmentation import segment
 from napari_countersynth.review.worklist import Worklist, prepare_case
 from napari_countersynth.review.worklist_store import Verdict
@@ -24,6 +24,7 @@ from napari_countersynth.translation.result import Translation
 from napari_countersynth.viewer.background import Background
 from napari_countersynth.viewer.comparer import USUAL_PAIR
 from napari_countersynth.viewer.scan_layers import CAPTION_KEY, layer_for_scan, scan_layer_data, show_only
+from napari_countersynth.viewer.styles import translation_window
 
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
@@ -67,6 +68,7 @@ class Review(QObject):
         self._shown: Case | None = None
         self._layer: Layer | None = None
         self.changed.connect(self._draw_curtain)
+        session.opened.connect(self._on_subject)
 
     def open(
         self,
@@ -183,6 +185,11 @@ class Review(QObject):
             raise prepared.error
         self.session.wait()
 
+    def _on_subject(self) -> None:
+        """A case that was started by hand, once its age or sex was typed in, follows the plan too."""
+        if self.session.ready and self.failed and self._is_on_screen():
+            self.session.set(**self.plan.target(self.session.subject))
+
     def _draw_curtain(self) -> None:
         self.session.workspace.draw_curtain(f"Preparing {self._open().current.name}…" if self.waiting else "")
 
@@ -256,12 +263,13 @@ class Review(QObject):
         in_place = bool(prepared.subject) and session.ready and session.original is self._layer
         self._clear(keep_scan=in_place)
         if subject := prepared.subject:
-            is_same = verdict and verdict.of == COUNTERFACTUAL and verdict.target.keys() == subject.own.keys()
+            is_same = verdict and verdict.model_sha256 == subject.model.card.weights_sha256
             target = verdict.target if verdict and is_same else self.plan.target(subject)
             session.open_prepared(subject, target, replace=in_place)
             self._layer = session.original
+            session.regions.wait()  # they were prepared too, and the panes then keep their layer for them
             if prepared.translation:
-                self._show_translation(prepared.translation.image)
+                self._show_translation(prepared.translation)
         elif prepared.scan:
             self._layer = layer_for_scan(session.viewer, prepared.scan)
             show_only(session.viewer, self._layer)
@@ -270,8 +278,9 @@ class Review(QObject):
         if prepared.error:
             self.refused.emit(prepared.error)
 
-    def _show_translation(self, image: Scan) -> None:
+    def _show_translation(self, translation: Translation) -> None:
+        image = translation.image
         data, arguments, _ = scan_layer_data(replace(image, label=image.description))
         arguments["metadata"][CAPTION_KEY] = f"{SYNTHETIC_MARK}\n{image.description}\n{describe(self.session.own)}"
-        self.session.viewer.add_image(data, **arguments)
+        self.session.viewer.add_image(data, **arguments | {"contrast_limits": translation_window(translation.target)})
         self.session.comparison.wait()
