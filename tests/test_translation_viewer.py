@@ -43,7 +43,7 @@ def test_translating_and_comparing_by_the_controls(viewer, widget, head, tmp_pat
     widget.start.native.click()
     made = widget.session.wait().image
     layer = viewer.layers[-1]
-    assert layer.name == "FLAIR from T1, scan (SYNTHETIC)"
+    assert layer.name == "scan: FLAIR from T1 (SYNTHETIC)"
     assert viewer.canvas.overlays["countersynth_caption"].text.startswith("SYNTHETIC")
     layer.save(str(tmp_path / "flair.nii.gz"), plugin="napari-countersynth")
     saved = cs.load(tmp_path / "flair.nii.gz")
@@ -52,12 +52,12 @@ def test_translating_and_comparing_by_the_controls(viewer, widget, head, tmp_pat
     assert np.array_equal(saved.affine, scan.affine)
 
     widget.uncertainty.value = True
-    assert viewer.layers[-1].name == "uncertainty of FLAIR from T1, scan (SYNTHETIC)"
+    assert viewer.layers[-1].name == "uncertainty (SYNTHETIC)"
     layer_for_scan(viewer, cs.Scan(50 * made.data, made.affine))
     widget.compare.native.click()
     widget.session.wait()
     assert "SSIM 1.000" in widget.scores.text()
-    assert viewer.layers[-1].name == "error of FLAIR from T1, scan (SYNTHETIC)"
+    assert viewer.layers[-1].name == "error (SYNTHETIC)"
 
 
 @pytest.mark.parametrize("view", ["axial", "coronal", "sagittal"])
@@ -112,3 +112,8 @@ def test_a_users_bundle_appears_beside_the_shipped_ones(widget, tmp_path):
     assert len(widget.direction.choices) == 6
     widget.open_model(tmp_path / "missing")
     assert "not a model bundle" in widget.message.text()
+
+
+def test_both_docks_together_fit_a_small_screen(viewer, widget):
+    viewer.window.add_plugin_dock_widget("napari-countersynth", "Counterfactuals")
+    assert widget.window().minimumSizeHint().height() < 720

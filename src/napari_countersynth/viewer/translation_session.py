@@ -20,11 +20,9 @@ from napari_countersynth.viewer.background import Background
 from napari_countersynth.viewer.navigation import sliced_axes
 from napari_countersynth.viewer.scan_layers import Placement, layer_for_scan, scan_from_layer
 from napari_countersynth.viewer.session import Session
-from napari_countersynth.viewer.styles import ERROR_STYLE, UNCERTAINTY_STYLE
+from napari_countersynth.viewer.styles import ERROR_STYLE, UNCERTAINTY_STYLE, translation_window
 
 _REFRESH_SECONDS = 0.25
-_WINDOWS = {"T1": 1.6, "T2": 3.4}  # in medians of the brain
-_OTHER_WINDOW = 2.2
 
 
 class TranslationSession(QObject):
@@ -73,7 +71,7 @@ class TranslationSession(QObject):
             layer_for_scan(self.viewer, scan) if isinstance(scan, Scan) else scan if isinstance(scan, Image) else None
         )
         whose = self.counterfactuals.original if isinstance(given, Counterfactual) and self.original else self.original
-        self._whose = f", {whose.name}" if whose else ""
+        self._whose = f"{whose.name}: " if whose else ""
         self.changed.emit()
 
     @property
@@ -134,7 +132,7 @@ class TranslationSession(QObject):
         placement = Placement.of(translation.image)
         first = self._plane_on_screen(placement)
         self.work.start(lambda progress: translation.run(progress, first), self._finish)
-        window = (0.0, _WINDOWS.get(translation.target, _OTHER_WINDOW))
+        window = translation_window(translation.target)
         self._add("image", translation.image, {"contrast_limits": window, "rendering": "attenuated_mip"})
         self.layers["image"].name = f"unfinished {self.layers['image'].name}"
 
@@ -168,9 +166,10 @@ class TranslationSession(QObject):
     def _add(self, key: str, scan: Scan, style: dict[str, Any]) -> None:
         """The layer's data is a view of the scan's, so it fills in as the scan does."""
         placement = Placement.of(scan) if self._refreshed_at is None else replace(Placement.of(scan), thumbnail=None)
+        title = f"{self._whose}{scan.description}" if key == "image" else key
         self.layers[key] = layer = Image(
             placement.axes.apply(scan.data),
-            name=f"{scan.description}{self._whose} ({SYNTHETIC_MARK})",
+            name=f"{title} ({SYNTHETIC_MARK})",
             interpolation2d="linear",
             rgb=False,
             **placement.layer_arguments(),

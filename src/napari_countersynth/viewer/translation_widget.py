@@ -9,7 +9,7 @@ import torch  # isort: skip  # On Windows, loading Qt before torch is reported t
 import napari
 from magicgui import widgets
 from napari.layers import Image
-from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFileDialog, QProgressBar, QPushButton, QWidget
 
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.devices import available_devices
@@ -24,7 +24,8 @@ from napari_countersynth.models.translator import (
     load_translator,
 )
 from napari_countersynth.translation.catalogue import TranslatorSource, installed_translators, models_folder
-from napari_countersynth.viewer.controls import ColourScale, plain_label
+from napari_countersynth.viewer.controls import ColourScale, column, plain_label, row
+from napari_countersynth.viewer.docking import docked, scrolling
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.scan_layers import is_synthetic
 from napari_countersynth.viewer.translation_session import TranslationSession
@@ -44,11 +45,7 @@ def explore_translation(
     check_contrast: bool = True,
 ) -> TranslationSession:
     """Dock the translation widget and start on `scan`. The session's `wait` blocks until the layer is whole."""
-    widget = next((each for each in viewer.window.dock_widgets.values() if isinstance(each, TranslationWidget)), None)
-    if widget is None:
-        widget = TranslationWidget(viewer)
-        # The name that napari's Plugins menu gives it, so that the menu finds this one.
-        viewer.window.add_dock_widget(widget, name="Translation (CounterSynth)", area="right", tabify=True)
+    widget = docked(viewer, TranslationWidget, "Translation")
     widget.session.start(scan, source, target, model=model, device=device, check_contrast=check_contrast)
     widget.describe(contrast_name(source), contrast_name(target), model)
     return widget.session
@@ -121,16 +118,11 @@ class TranslationWidget(QWidget):
         self._form.margins = (0, 0, 0, 0)
         for box in (self.layer.native, self.direction.native, self.real.native):
             box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        status = QHBoxLayout()
-        status.addWidget(self.progress)
-        status.addWidget(self.cancel)
-        layout = QVBoxLayout(self)
-        layout.addWidget(self._form.native)
-        layout.addLayout(status)
-        for widget in (*self.scales.values(), self.scores, self.message):
-            layout.addWidget(widget)
-        layout.addStretch()
-        layout.addWidget(plain_label(f"{LESION_WARNING} For research only."))
+        page = QWidget()
+        page.setLayout(column(self._form.native, *self.scales.values(), self.scores, None))
+        notice = plain_label(f"{LESION_WARNING} For research only.")
+        self.setLayout(column(scrolling(page), row(self.progress, self.cancel), self.message, notice))
+        self.setContentsMargins(6, 6, 6, 6)
         self.setMinimumWidth(320)
 
     def _images(self) -> list[Image]:

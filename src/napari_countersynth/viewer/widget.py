@@ -8,7 +8,7 @@ import torch  # isort: skip  # On Windows, loading Qt before torch is reported t
 import napari
 from napari.layers import Image
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtWidgets import QProgressBar, QScrollArea, QTabWidget, QWidget
+from qtpy.QtWidgets import QProgressBar, QTabWidget, QWidget
 
 from napari_countersynth.files import PathLike
 from napari_countersynth.imaging.dicom_series import Series, SeveralSeries
@@ -25,6 +25,7 @@ from napari_countersynth.viewer.checks_panel import ChecksPanel
 from napari_countersynth.viewer.compare_panel import ComparePanel
 from napari_countersynth.viewer.controls import button, column, row
 from napari_countersynth.viewer.display_panel import DisplayPanel
+from napari_countersynth.viewer.docking import docked, scrolling
 from napari_countersynth.viewer.hand_on import HandOnBar
 from napari_countersynth.viewer.key_actions import KeyActions
 from napari_countersynth.viewer.message_line import NOTICE, MessageLine
@@ -86,14 +87,7 @@ def open_worklist(
 
 
 def dock(viewer: napari.Viewer) -> "CounterfactualWidget":
-    """The viewer's one widget, docked now if it was not yet."""
-    for widget in viewer.window.dock_widgets.values():
-        if isinstance(widget, CounterfactualWidget):
-            return widget
-    widget = CounterfactualWidget(viewer)
-    # The name that napari's Plugins menu gives it, so that the menu finds this one.
-    viewer.window.add_dock_widget(widget, name="Counterfactuals (CounterSynth)", area="right")
-    return widget
+    return docked(viewer, CounterfactualWidget, "Counterfactuals")
 
 
 class CounterfactualWidget(QWidget):
@@ -199,13 +193,7 @@ class CounterfactualWidget(QWidget):
         pages = (self.subject_panel, self.display_panel, self.compare_panel, self.numbers_panel, self.checks_panel)
         for index, (page, (name, hint)) in enumerate(zip((*pages, self.worklist_panel), _TABS.items(), strict=True)):
             page.setContentsMargins(4, 6, 4, 4)
-            scroll = QScrollArea()
-            scroll.setWidget(page)
-            scroll.setWidgetResizable(True)
-            scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            scroll.setFrameShape(QScrollArea.Shape.NoFrame)
-            scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-            self.tabs.addTab(scroll, name)
+            self.tabs.addTab(scrolling(page), name)
             self.tabs.setTabToolTip(index, hint)
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tabs.setUsesScrollButtons(False)
