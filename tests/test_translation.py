@@ -171,6 +171,16 @@ def test_the_plane_on_screen_comes_first_and_the_result_is_the_same(head, quick_
     assert (seen[0] > 0).sum() < 0.8 * (whole > 0).sum()
 
 
+def test_thin_slices_are_blended_alike_in_any_order(head, quick_model):
+    thin = cs.Scan(head.data.repeat(2, axis=2), head.affine @ np.diag([1, 1, 0.5, 1]))
+    upwards, outwards = (
+        cs.Translation(thin, "T1", "T2", model=quick_model).run(first=at).image.data for at in (None, (2, 90))
+    )
+    assert np.allclose(upwards, outwards, atol=1e-5)
+    means = upwards[30:60, 40:70, 80:110].mean((0, 1))
+    assert abs(means[::2].mean() - means[1::2].mean()) < 0.002
+
+
 def test_cancelling_stops_the_work(head):
     def cancel(done, step):
         raise Cancelled

@@ -1,19 +1,17 @@
 """One scan's other contrast, made slice by slice on the scan's own grid."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.devices import choose_device
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.orientation import Reorientation
 from napari_countersynth.imaging.scan import Scan
-from napari_countersynth.models.translator import contrast_name, middle
+from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.translation.brain import find_brain
 from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
@@ -21,18 +19,14 @@ from napari_countersynth.translation.comparison import Agreement, compare
 from napari_countersynth.translation.slabs import (
     MARGIN,
     bounding_box,
-    plane_shape,
-    resized_slices,
-    slabs_at,
 )
+from napari_countersynth.translation.synthesis import Synthesiser
 
 Plane = tuple[int, int]
 """An axis of the scan on RAS axes, and an index along it."""
 
 _AXIAL = 2
 _PREVIEW_REACH_MM = 12
-# A CPU is fastest while a batch's features stay in its cache.
-_PIXELS_AT_ONCE = {"cpu": 60_000, "cuda": 8_000_000, "mps": 1_000_000}
 
 
 def translate(
@@ -97,8 +91,7 @@ class Translation:
         self._spacing_mm = brain.head.spacing_mm.tolist()
         voxels = brain.scaled(self.model.card.design, self._box)
         self._stack = voxels.to(self.device).permute(2, 0, 1).contiguous()
-        generators = self.model.generators
-        self._generators = generators if self.device.type == "cpu" else copy.deepcopy(generators).to(self.device)
+        self._synthesiser = Synthesiser(self.model, self.source, self.target, self.device)
 
     def run(self, progress: Progress = silent, first: Plane | None = None) -> "Translation":
         """Work outwards from the plane `first`. `progress` is called whenever more of the image is there."""
@@ -125,31 +118,14 @@ class Translation:
 
     def _fill(self, window: list[slice], start: int) -> Iterator[float]:
         """Translate this part of every slice, nearest to `start` first, and yield the share done."""
-        design, own = self.model.card.design, self._stack[:, window[0], window[1]]
-        stack = resized_slices(own, plane_shape(own.shape[1:], self._spacing_mm[:2], design))
-        count = max(_PIXELS_AT_ONCE[self.device.type] // stack[0].numel(), 1)
-        # The batches do not depend on `start`, so neither does any rounding.
-        batches = sorted(range(0, len(stack), count), key=lambda low: abs(low + (count - 1) / 2 - start))
         scans = [self.image] + ([self.uncertainty] if self.uncertainty else [])
         turn = Reorientation(self.image.affine, self.image.data.shape, "RAS")
         outputs = [turn.apply(scan.data)[self._box][window[0], window[1]] for scan in scans]
-        for number, low in enumerate(batches, start=1):
-            part = slice(low, min(low + count, len(stack)))
-            indices = torch.arange(part.start, part.stop, device=self.device)
-            for output, made in zip(
-                outputs, self._synthesise(slabs_at(stack, indices, self._spacing_mm[2], design)), strict=False
-            ):
-                output[..., part] = (
-                    (resized_slices(made, own.shape[1:]) * (own[part] > 0)).permute(1, 2, 0).cpu().numpy()
-                )
-            yield number / len(batches)
-
-    def _synthesise(self, slabs: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.inference_mode():
-            made = self._generators(self.source, slabs)[self.target]
-        if not made.slabs.sum().isfinite():
-            raise InputError(f"The model '{self.model.card.name}' gave NaN or infinity for this scan.")
-        return middle(made.slabs), made.uncertainty
+        stack = self._stack[:, window[0], window[1]]
+        for done, slices, made in self._synthesiser.parts(stack, self._spacing_mm, start):
+            for output, values in zip(outputs, made.permute(0, 2, 3, 1).cpu().numpy(), strict=False):
+                output[..., slices] = values
+            yield done
 
 
 def _blank(scan: Scan, description: str) -> Scan:
