@@ -121,6 +121,8 @@ def test_several_series_need_a_choice(tmp_path):
     assert_same(cs.load(refusal.value.series[0]), OBLIQUE)
     for scan in (cs.load(tmp_path, series=7), cs.load(tmp_path, series="flair SAG"), cs.load(files[0])):
         assert_same(scan, other)
+    for typed in ("007", "7.0"):
+        assert_same(cs.load(tmp_path, series=typed), other)
     with pytest.raises(cs.InputError, match="no series '4'"):
         cs.load(tmp_path, series=4)
 
@@ -219,6 +221,17 @@ def test_age_and_sex_from_bids(tmp_path, name, values):
     assert not read_demographics(cs.load(tmp_path / name)).values
 
 
+def test_a_linked_scan_is_known_by_its_link_as_in_datalad(tmp_path):
+    OBLIQUE.save(tmp_path / "annex/MD5E-1a2b.nii")
+    (tmp_path / "annex/MD5E-3c4d.tsv").write_text("participant_id\tage\tsex\nsub-01\t34\tF\n")
+    (tmp_path / "sub-01").mkdir()
+    (tmp_path / "sub-01/sub-01_T1w.nii").symlink_to(tmp_path / "annex/MD5E-1a2b.nii")
+    (tmp_path / "participants.tsv").symlink_to(tmp_path / "annex/MD5E-3c4d.tsv")
+    scan = cs.load(tmp_path / "annex/../sub-01/sub-01_T1w.nii")
+    assert (scan.name, read_demographics(scan).values) == ("sub-01_T1w", {"age": 34, "sex": "F"})
+    assert [case.name for case in cs.find_cases(tmp_path / "participants.tsv").cases] == ["sub-01"]
+
+
 @given(st.sampled_from(ORIENTATIONS), st.sampled_from(["a.nrrd", "a.nhdr", "a.mha", "a.mhd"]), st.booleans())
 def test_nrrd_and_metaimage_as_itk_writes_them(tmp_path_factory, codes, name, compressed):
     path = tmp_path_factory.mktemp("itk") / name
@@ -249,6 +262,7 @@ def test_nrrd_in_each_space(tmp_path, space, unit, scales):
         ("a.mha", lambda data: data.replace(b"= 10 20 30", b"= 9000 9000 30"), "too large"),
         ("a.mha", lambda data: data.replace(b"DimSize", b"ElementNumberOfChannels = 3\nDimSize"), "series"),
         *[(name, lambda data: data[:-900], "cut short") for name in ("a.nrrd", "a.mha")],
+        *[(name, lambda data: data[:-600] + bytes(600), "damaged") for name in ("a.nrrd", "a.mha")],
         *[(name, lambda data: b"", "cannot be read") for name in ("a.nrrd", "a.mha")],
     ],
 )
@@ -262,6 +276,7 @@ def test_bad_nrrd_and_metaimage_are_refused_with_the_cause(tmp_path, name, spoil
 @pytest.mark.parametrize("name", ["a.nrrd", "a.mha"])
 @pytest.mark.parametrize("synthetic", [False, True])
 def test_the_synthetic_mark_survives_conversion_by_itk(tmp_path, name, synthetic):
-    cs.Scan(OBLIQUE.data, OBLIQUE.affine, synthetic).save(tmp_path / "a.nii")
+    cs.Scan(OBLIQUE.data, OBLIQUE.affine, synthetic, description="age 28 to age 75").save(tmp_path / "a.nii")
     sitk.WriteImage(sitk.ReadImage(tmp_path / "a.nii"), tmp_path / name)
-    assert cs.load(tmp_path / name).synthetic == synthetic
+    for scan in (cs.load(tmp_path / "a.nii"), cs.load(tmp_path / name)):
+        assert (scan.synthetic, scan.description) == (synthetic, "age 28 to age 75" * synthetic)

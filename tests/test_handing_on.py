@@ -145,16 +145,50 @@ def test_a_cohort_of_reports_goes_past_bad_scans_and_names_nobody(head, tmp_path
     assert f"{page.stem}\t{tmp_path / 'in/Quillfeather'}\tage 33, sex M" in capsys.readouterr().out
 
 
-def test_a_cohort_resumes_and_never_keeps_or_replaces_the_wrong_result(subject, head, tmp_path, monkeypatch):
-    def prepared(case, **_):
-        return cs.Subject(case.load(), device="cpu", aligned=subject.aligned, **case.demographics.values)
+@pytest.fixture
+def small(subject, head, monkeypatch):
+    """A coarse head, which cohort runs need not align."""
 
+    def prepared(case, scan, **_):
+        return cs.Subject(scan, device="cpu", aligned=subject.aligned, **case.demographics.values)
+
+    monkeypatch.setattr(cohort_jobs, "prepare_case", prepared)
+    return cs.Scan(head.data[::3, ::3, ::3], head.affine @ np.diag([3, 3, 3, 1]))
+
+
+def test_saved_failures_hold_no_series_description(small, tmp_path):
+    for person in ("1", "2"):
+        for number in (3, 6):
+            tags = {"PatientID": person, "SeriesNumber": number, "SeriesDescription": "T1 Zebedee 20150622"}
+            write_series(tmp_path / f"Quillfeather{person}", small, enhanced=True, **tags)
+    (tmp_path / "people.csv").write_text("id,file,series\na,Quillfeather1,\nb,Quillfeather2,9\nc,Quillfeather3,\n")
+    failed = generate_cohort(tmp_path, tmp_path / "out", age=70).failed
+    assert ["one of 3, 6" in cause for cause in failed.values()] == [True, True, False]
+    assert not leaks((tmp_path / "out/generate-failed.csv").read_text(encoding="utf-8"))
+
+
+def test_resuming_notices_other_voxels_behind_the_same_path_and_changed_results(small, tmp_path, capsys):
+    (tmp_path / "people.csv").write_text("id,file,sex\na,1,M\nb,2,F\n")
+    for person in ("1", "2"):
+        write_series(tmp_path / person, small, enhanced=True, PatientID=person)
+    assert main(["generate", str(tmp_path), "--to-age", "70", "--out", str(tmp_path / "out")]) == 0
+    assert "(1):\n  b: Age from DICOM PatientAge, sex from the table, which differs" in capsys.readouterr().err
+
+    next((tmp_path / "1").iterdir()).unlink()
+    write_series(tmp_path / "1", cs.Scan(small.data + 1, small.affine), enhanced=True, PatientID="1")
+    (tmp_path / "out/b/counterfactual.nii.gz").write_text("the user's own")
+    assert list(generate_cohort(tmp_path, tmp_path / "out", age=70).failed) == ["a", "b"]
+    assert (tmp_path / "out/b/counterfactual.nii.gz").read_text() == "the user's own"
+    with pytest.raises(cs.InputError, match="lower intensity to a higher"):
+        cs.report_cohort(tmp_path, tmp_path / "out", window=(9, 1))
+
+
+def test_a_cohort_resumes_and_never_keeps_or_replaces_the_wrong_result(small, tmp_path):
     def stop_at_the_third(fraction, step):
         if step == "c":
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(cohort_jobs, "prepare_case", prepared)
-    small, out = cs.Scan(head.data[::3, ::3, ::3], head.affine @ np.diag([3, 3, 3, 1])), tmp_path / "out"
+    out = tmp_path / "out"
     small.save(tmp_path / "1.nii")
     small.save(tmp_path / "3.nii")
     (tmp_path / "2.nii").write_text("damaged")

@@ -132,11 +132,12 @@ def test_format_1_stays_readable(folder):
 
 def test_a_read_only_cohort_keeps_its_verdicts_with_the_user(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(worklist_store.platformdirs, "user_data_path", lambda name: tmp_path / "user")
+    Worklist(folder).mark("reject")
     with monkeypatch.context() as read_only:
         read_only.setattr(worklist_store.os, "access", lambda *_: False)
         Worklist(folder).mark("accept")
     assert Worklist(folder).store.parent == tmp_path / "user"
-    assert Worklist(folder).index == 1
+    assert Worklist(folder).tally() == {"reject": 1, "accept": 1, "open": 1}
 
 
 def test_a_dicom_cohort_finds_each_t1_and_names_nobody(tmp_path):
@@ -160,7 +161,34 @@ def test_a_dicom_cohort_finds_each_t1_and_names_nobody(tmp_path):
     (root / "people.csv").write_text("id,file,series,sex\nP1,Quillfeather_20150622,,\nP2,Zebedee,6,M\n")
     one, two = Worklist(root)
     assert (one.name, two.load().name[-8:], two.demographics.values) == ("P1", "series 6", {"age": 70, "sex": "M"})
-    assert "differs from that in DICOM PatientSex" in str(two.demographics)
+    assert two.demographics.sources["sex"] == "the table, which differs from DICOM PatientSex (sex F)"
+    assert Worklist(root).verdict(one).decision == "accept"
+
+    (root / "people.csv").write_text(
+        "id,file\nZebedee,Zebedee\nP1,Quillfeather_20150622/SE0002\nP1,Quillfeather_20150622/SE0003\n"
+    )
+    own_id, plain, enhanced = Worklist(root)
+    assert (own_id.name, plain.name[:8], enhanced.name[:8]) == ("Zebedee", "P1 case-", "P1 case-")
+    assert plain.key != enhanced.key
+    with pytest.raises(cs.InputError, match="without contrast agent"):
+        enhanced.load()
+
+
+def test_a_slice_is_not_taken_for_the_person_with_its_number(tmp_path):
+    for number, file in enumerate(write_series(tmp_path, SCAN), start=1):
+        file.rename(tmp_path / f"IM{number:04}")
+    SCAN.save(tmp_path / "2.nii")
+    (tmp_path / "people.csv").write_text("id,age,sex\n1,80,F\n2,40,M\n")
+    cohort = find_cases(tmp_path)
+    assert [case.name for case in cohort.cases] == ["2"]
+    assert "no folder of its own" in dict(cohort.problems)["IM0001"]
+
+
+def test_a_synthetic_case_does_not_take_its_originals_age(tmp_path):
+    (tmp_path / "participants.tsv").write_text("participant_id\tage\tsex\nsub-01\t30\tF\n")
+    cs.Scan(SCAN.data, SCAN.affine, synthetic=True).save(tmp_path / "sub-01/older.nii")
+    with pytest.raises(cs.InputError, match="No age or sex"):
+        prepare_case(Worklist(tmp_path / "sub-01").current)
 
 
 def test_a_case_becomes_a_subject_that_knows_where_its_age_came_from(head, tmp_path):

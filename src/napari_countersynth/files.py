@@ -24,6 +24,12 @@ def stem(path: Path) -> str:
     return re.sub(r"\.\w+(\.gz)?$", "", path.name, flags=re.IGNORECASE)
 
 
+def located(path: PathLike) -> Path:
+    """The absolute path. A link keeps its own name and place, which say whose scan it is, as in DataLad's data sets."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def checked_suffix(path: PathLike, suffixes: Sequence[str]) -> Path:
     path = Path(path).expanduser()
     if not path.name.lower().endswith(tuple(suffixes)):

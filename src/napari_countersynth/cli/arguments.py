@@ -28,7 +28,7 @@ def parser() -> argparse.ArgumentParser:
 
     review = command("review", "view", "go through a cohort in napari, and give each scan a verdict")
     review.add_argument("scan", type=Path, metavar="cohort", help="a folder or a table")
-    review.add_argument("--to-age", help="the age to show each person at (default: the last verdict's, or 75)")
+    review.add_argument("--to-age", help="the age to show each person at (default: as in most verdicts so far, or 75)")
     review.add_argument("--other-sex", action="store_true", help="show each person as the other sex")
     review.add_argument("--store", type=Path, help="the file of verdicts (default: in the cohort's folder)")
 

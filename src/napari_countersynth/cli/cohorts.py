@@ -54,7 +54,9 @@ def cohort_of(options: Namespace, contrast: str = "T1") -> Cohort | None:
     return None if not cohort.table and len(cohort.cases) == 1 and cohort.cases[0].study else cohort
 
 
-def run_cohort(cohort: Cohort, options: Namespace, job: Callable[[Progress], "Outcome"]) -> None:
+def run_cohort(
+    cohort: Cohort, options: Namespace, job: Callable[[Progress], "Outcome"], uses_ages: bool = True
+) -> None:
     """Show a bar, and then say what was left undone. If anything was, that is an error."""
     for name in _ONE_SCANS_OPTIONS:
         if getattr(options, name, None):
@@ -64,6 +66,9 @@ def run_cohort(cohort: Cohort, options: Namespace, job: Callable[[Progress], "Ou
     list_left_out(cohort.problems, "Left out")
     with progress_bar(len(cohort.cases), "scan") as progress:
         outcome = job(progress)
+    done = [case for case in cohort.cases if uses_ages and case.name not in outcome.failed]
+    disputed = [(case.name, str(case.demographics)) for case in done if case.demographics.disputed]
+    list_left_out(disputed, "Check that these rows belong to their scans")
     list_left_out(list(outcome.failed.items()), "Failed")
     kept = f", and kept {len(outcome.kept)} from an earlier run" if outcome.kept else ""
     print(f"Wrote synthetic results for {len(outcome.written)} of {len(cohort.cases)} to {options.out}{kept}.")

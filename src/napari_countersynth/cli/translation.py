@@ -19,7 +19,10 @@ def run_translate(options: Namespace) -> None:
     }
     if cohort := cohort_of(options, contrast_name(options.source)):
         run_cohort(
-            cohort, options, lambda bar: translate_cohort(cohort, options.out, *directed, progress=bar, **settings)
+            cohort,
+            options,
+            lambda bar: translate_cohort(cohort, options.out, *directed, progress=bar, **settings),
+            uses_ages=False,
         )
         return
     translation, scores = translate_file(

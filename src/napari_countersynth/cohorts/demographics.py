@@ -9,7 +9,7 @@ from napari_countersynth.cohorts.discovery import bids_sex_levels, with_bids_ses
 from napari_countersynth.cohorts.naming import id_tokens, names_session
 from napari_countersynth.cohorts.table import read_table
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import PathLike
+from napari_countersynth.files import PathLike, located
 from napari_countersynth.imaging.reading import is_dicom
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.conditions import AGE, SEX, Setting
@@ -26,6 +26,8 @@ class Demographics:
     sources: dict[str, str] = field(default_factory=dict)
     """Where each value came from, such as "DICOM PatientAge"."""
     problems: list[str] = field(default_factory=list)
+    disputed: list[str] = field(default_factory=list)
+    """The values on which a table and the scan's own records differ."""
 
     def __str__(self) -> str:
         """A line for the user, such as: Age from DICOM PatientAge, sex from DICOM PatientSex."""
@@ -50,7 +52,7 @@ def read_demographics(scan: Scan | PathLike) -> Demographics:
     """
     known = Demographics()
     # A counterfactual that lies beside its original is not of the original's age.
-    path = (None if scan.synthetic else scan.path) if isinstance(scan, Scan) else Path(scan).expanduser().absolute()
+    path = (None if scan.synthetic else scan.path) if isinstance(scan, Scan) else located(scan)
     if path and path.exists():
         for reader in (_from_dicom, _from_bids):
             try:

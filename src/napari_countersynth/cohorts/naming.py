@@ -39,7 +39,11 @@ def describes(description: str, contrast: str) -> bool:
     """Whether a DICOM series is described as `contrast`, without a contrast agent."""
     is_t1 = _has_word(description, _T1_SEQUENCES)
     fits = is_t1 if contrast == "T1" else not is_t1 and is_named(description, contrast)
-    return fits and not _has_word(description, _ENHANCED)
+    return fits and not is_enhanced(description)
+
+
+def is_enhanced(description: str) -> bool:
+    return _has_word(description, _ENHANCED)
 
 
 def id_tokens(name: str) -> Tokens:

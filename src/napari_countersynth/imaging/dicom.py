@@ -8,7 +8,7 @@ import numpy as np
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.dicom_headers import DAMAGE
 from napari_countersynth.imaging.dicom_pixels import Pixels
-from napari_countersynth.imaging.dicom_series import Series, Slice
+from napari_countersynth.imaging.dicom_series import Series, Slice, study_code
 from napari_countersynth.imaging.orientation import RAS_FROM_LPS
 from napari_countersynth.imaging.scan import Scan, check_volume
 
@@ -32,7 +32,7 @@ def read_series(series: Series) -> Scan:
         raise InputError(f"Series {series.number} is not evenly spaced: a slice lies {drift_mm:.2g} mm off its place.")
     lps_from_voxel = np.eye(4)
     lps_from_voxel[:3] = np.transpose([across * series.pixel_mm[1], down * series.pixel_mm[0], step, positions[0]])
-    label = f"{series.study_code} series {series.number}"
+    label = f"{study_code(series.study)} series {series.number}"
     return Scan(_voxels(series, slices).T, RAS_FROM_LPS @ lps_from_voxel, path=series.files[0], label=label)
 
 

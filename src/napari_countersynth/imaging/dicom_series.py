@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -57,11 +58,6 @@ class Series:
         return sorted({each.pixels.file for each in self.slices})
 
     @property
-    def study_code(self) -> str:
-        """Tells one visit from another, and names nobody."""
-        return f"dicom-{self.study[:8]}"
-
-    @property
     def is_volume(self) -> bool:
         return len(self.slices) > _MAX_LOCALISER_SLICES
 
@@ -70,13 +66,24 @@ class Series:
         return f"{self.number}: {self.description or 'no description'} ({size})"
 
 
-class SeveralSeries(InputError):
+class WhichSeries(InputError):
+    """Lists the `series` to choose from. Its message holds their descriptions, so it is shown and never saved."""
+
+    def __init__(self, cause: str, series: Sequence[Series]) -> None:
+        super().__init__(f"{cause} Choose one by number (--series, series=): {'; '.join(map(str, series))}")
+        self.cause, self.series = cause, list(series)
+
+
+class SeveralSeries(WhichSeries):
     """A folder that needs a choice. Pass one of `series` to `load`."""
 
     def __init__(self, series: Sequence[Series]) -> None:
-        listed = "; ".join(map(str, series))
-        super().__init__(f"The folder holds {len(series)} series. Choose one by number (--series, series=): {listed}")
-        self.series = list(series)
+        super().__init__(f"The folder holds {len(series)} series.", series)
+
+
+def study_code(study: str) -> str:
+    """Tells one visit from another, and names nobody."""
+    return f"dicom-{study[:8]}"
 
 
 def list_series(path: PathLike, *, progress: Progress = silent) -> list[Series]:
@@ -96,10 +103,11 @@ def choose_series(series: Sequence[Series], wanted: int | str | None) -> Series:
     if not series:
         raise InputError("It holds no readable DICOM slices with a position and an orientation.")
     name = str(wanted).strip().casefold()
-    named = [s for s in series if name in (s.number, s.number.partition(".")[0], s.description.casefold())]
+    number = re.sub(r"^0+(?=\d)|\.0$", "", name)  # 003 as folders are named, or 3.0 as pandas writes it
+    named = [s for s in series if number in (s.number, s.number.partition(".")[0]) or name == s.description.casefold()]
     matches = series if wanted is None else named
     if not matches:
-        raise InputError(f"It has no series '{wanted}'. It has: {'; '.join(map(str, series))}")
+        raise WhichSeries(f"It has no series '{wanted}'.", series)
     if len(matches) > 1:
         raise SeveralSeries(matches)
     return matches[0]

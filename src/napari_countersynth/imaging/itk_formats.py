@@ -1,17 +1,18 @@
 """Read NRRD and MetaImage, the formats of 3D Slicer and ITK, as scans."""
 
+import io
 import math
-import zlib
 from pathlib import Path
 from typing import BinaryIO
 
+import imagecodecs
 import nrrd
 import numpy as np
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import file_sha256
+from napari_countersynth.files import file_sha256, located
 from napari_countersynth.imaging.orientation import NO_ORIENTATION, RAS_FROM_LPS, affine_from_axes
-from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume, marked_description
 
 _NRRD_SPACES = {
     "right-anterior-superior": "RAS",
@@ -22,6 +23,7 @@ _NRRD_SPACES = {
     "lps": "LPS",
 }
 _MM_PER_UNIT = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "microns": 0.001}
+_NRRD_ELSEWHERE = {"data file", "datafile", "line skip", "lineskip", "byte skip", "byteskip"}
 _META_TYPES = {
     "MET_CHAR": "i1",
     "MET_UCHAR": "u1",
@@ -55,7 +57,7 @@ def read_nrrd(path: Path) -> Scan:
             # An axis of colours, time points or Slicer's overlapping segments has no direction.
             spatial = np.isfinite(header["space directions"]).all(axis=1)
             shape = _volume_shape(header["sizes"][spatial].tolist(), header["sizes"][~spatial].tolist())
-            data = nrrd.read_data(header, file, str(path))
+            data = _nrrd_voxels(header, file, path, math.prod(shape))
         except (nrrd.NRRDError, StopIteration) as error:
             raise ValueError(str(error) or "it is empty") from error
     affine = np.eye(4)
@@ -79,16 +81,33 @@ def read_metaimage(path: Path) -> Scan:
     skip = int(header.get("HeaderSize", 0))  # -1 stands for whatever comes before the voxels
     contents = contents[skip:] if skip >= 0 else contents[-count * dtype.itemsize :]
     if _is_true(header.get("CompressedData", "")):
-        contents = zlib.decompress(contents, zlib.MAX_WBITS | 32, count * dtype.itemsize)
+        contents = _inflated(contents, count * dtype.itemsize)
     return _scan(path, header, np.frombuffer(contents, dtype, count).reshape(shape, order="F"), affine)
 
 
 def _scan(path: Path, header: dict, data: np.ndarray, affine: np.ndarray) -> Scan:
     # ITK carries a NIfTI file's description over, and any mark with it.
-    synthetic = any(SYNTHETIC_MARK in value for value in header.values() if isinstance(value, str))
+    mark = next((value for value in header.values() if isinstance(value, str) and SYNTHETIC_MARK in value), "")
     # The hash of a detached header would say nothing of the voxels.
     sha256 = None if path.suffix.lower() in (".nhdr", ".mhd") else file_sha256(path)
-    return Scan(data.astype(np.float32), affine, synthetic, path.resolve(), sha256)
+    return Scan(
+        data.astype(np.float32), affine, bool(mark), located(path), sha256, description=marked_description(mark)
+    )
+
+
+def _nrrd_voxels(header: dict, file: BinaryIO, path: Path, count: int) -> np.ndarray:
+    if header["encoding"] in ("gzip", "gz") and _NRRD_ELSEWHERE.isdisjoint(header):
+        return nrrd.read_data(header | {"encoding": "raw"}, io.BytesIO(_inflated(file.read(), 8 * count)))
+    return nrrd.read_data(header, file, str(path))
+
+
+def _inflated(contents: bytes, most_bytes: int) -> bytes:
+    """By libdeflate, which is more than twice as fast as zlib."""
+    decode = imagecodecs.gzip_decode if contents.startswith(b"\x1f\x8b") else imagecodecs.deflate_decode
+    try:
+        return bytes(decode(contents, out=np.empty(most_bytes, np.uint8)))
+    except imagecodecs.DeflateError as error:
+        raise ValueError("its voxels cannot be decompressed") from error
 
 
 def _volume_shape(spatial: list[int], others: list[int]) -> tuple[int, ...]:

@@ -13,10 +13,10 @@ from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import PathLike, file_sha256
+from napari_countersynth.files import PathLike, file_sha256, located
 from napari_countersynth.imaging.itk_formats import read_metaimage, read_nrrd
 from napari_countersynth.imaging.orientation import NO_ORIENTATION
-from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume, marked_description
 
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
@@ -94,16 +94,18 @@ def _read_nibabel(path: Path) -> Scan:
     if isinstance(image, nib.Nifti1Pair):
         affine = _nifti_affine(image)
         space_code = int(image.header["sform_code"] or image.header["qform_code"])
-        synthetic = SYNTHETIC_MARK.encode() in image.header["descrip"].item()
+        text = image.header["descrip"].item().decode("latin-1")
     elif isinstance(image, nib.MGHImage) and _mgh_is_oriented(path):
-        affine, space_code, synthetic = image.affine, Scan.space_code, False
+        affine, space_code, text = image.affine, Scan.space_code, ""
     else:
         raise InputError(NO_ORIENTATION)
     shape = tuple(int(size) for size in image.shape)
     shape = shape[:3] + tuple(size for size in shape[3:] if size != 1)
     check_volume(shape, image.get_data_dtype())
     data = image.get_fdata(dtype=np.float32).reshape(shape)
-    return Scan(data, affine, synthetic, path.resolve(), file_sha256(path), space_code)
+    return Scan(
+        data, affine, SYNTHETIC_MARK in text, located(path), file_sha256(path), space_code, marked_description(text)
+    )
 
 
 def _nifti_affine(image: nib.Nifti1Pair) -> np.ndarray:

@@ -76,6 +76,11 @@ class Scan:
         return image
 
 
+def marked_description(text: str) -> str:
+    """What a header says after the synthetic mark, if it starts with that."""
+    return text.removeprefix(SYNTHETIC_MARK).strip() if text.startswith(f"{SYNTHETIC_MARK} ") else ""
+
+
 def check_nifti_name(path: Path) -> None:
     if not path.name.lower().endswith((".nii", ".nii.gz")):
         raise InputError(f"Scans are saved as .nii or .nii.gz, not as '{path.name}'.")

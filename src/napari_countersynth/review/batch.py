@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from napari_countersynth.cohorts.cases import Case, Cohort
-from napari_countersynth.errors import InputError
+from napari_countersynth.errors import InputError, explained
 from napari_countersynth.files import check_writable, file_sha256, staged_file, write_csv
+from napari_countersynth.imaging.dicom_series import WhichSeries
+from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.progress import Progress
 
 FORMAT_VERSION = 1
@@ -42,18 +44,20 @@ class Outcome:
 
 
 def run_batch(
-    job: str, cohort: Cohort, out: Path, plan: Callable[[Case, str], Task], *, overwrite: bool, progress: Progress
+    job: str, cohort: Cohort, out: Path, plan: Callable[[Case, Scan, str], Task], *, overwrite: bool, progress: Progress
 ) -> Outcome:
-    """`plan` is given each case and a file name for it. The failures are also listed in `out`, as `job`-failed.csv."""
+    """`plan` is given each case, its scan and a file name. Failures are also listed in `out`, as `job`-failed.csv."""
     check_writable(out, [], overwrite=overwrite)
     outcome = Outcome()
     for index, (case, name) in enumerate(zip(cohort.cases, _file_names(cohort.cases), strict=True)):
         progress(index / len(cohort.cases), case.name)
         try:
-            wrote = _run(case, plan(case, name), out / RECORD_FOLDER / f"{job}-{name}.json", overwrite)
+            scan = case.load()
+            wrote = _run(scan, plan(case, scan, name), out / RECORD_FOLDER / f"{job}-{name}.json", overwrite)
             (outcome.written if wrote else outcome.kept).append(case.name)
-        except (ValueError, OSError, RuntimeError, MemoryError) as error:
-            outcome.failed[case.name] = _without_paths(str(error) or type(error).__name__, case)
+        # Whatever goes wrong with one case, the others must still be done.
+        except Exception as error:
+            outcome.failed[case.name] = _cause(error, case)
     progress(1.0, "")
     listed = out / f"{job}-failed.csv"
     if outcome.failed:
@@ -64,30 +68,46 @@ def run_batch(
     return outcome
 
 
-def _run(case: Case, task: Task, record: Path, overwrite: bool) -> bool:
-    """False if the files are there already. A record says what they were made from, and whether they are whole."""
-    scan = [each.key for each in case.study] or (file_sha256(case.path) if case.path.is_file() else case.key)
-    recipe = json.dumps([scan, case.columns.get("series"), task.recipe], sort_keys=True, default=str)
-    begun = {"format_version": FORMAT_VERSION, "recipe": hashlib.sha256(recipe.encode()).hexdigest(), "done": False}
-    earlier = record.read_text() if record.is_file() else ""
-    started, finished = json.dumps(begun), json.dumps(begun | {"done": True})
-    if not overwrite and earlier == finished and all(file.is_file() for file in task.files):
+def _run(scan: Scan, task: Task, record: Path, overwrite: bool) -> bool:
+    """False if the files are there already. A record holds hashes of what they were made from, and of them."""
+    # By its voxels, since a DICOM folder or a detached header says nothing of a change to them.
+    recipe = json.dumps([scan.voxels_sha256(), scan.affine.tolist(), task.recipe], sort_keys=True, default=str)
+    begun = {"format_version": FORMAT_VERSION, "recipe": hashlib.sha256(recipe.encode()).hexdigest()}
+    earlier, there = _read_record(record), _hashes(task.files)
+    is_same = begun.items() <= earlier.items()
+    if not overwrite and is_same and earlier.get("files") == there:
         return False
-    replace = overwrite or earlier in (started, finished)
-    if not replace and (there := next((file for file in task.files if file.exists()), None)):
+    # A run that was stopped recorded no files, and whatever it left is its own.
+    ours = earlier.get("files", there) if is_same else {}
+    if not overwrite and (other := next((name for name in there if there[name] != ours.get(name)), None)):
         raise InputError(
-            f"{there.name} exists, from another scan or other settings. "
+            f"{other} exists, from another scan or other settings, or has been changed since. "
             "Choose another place, or overwrite it (--overwrite, overwrite=True)."
         )
-    _note(record, started)
-    task.write(replace)
-    _note(record, finished)
+    _note(record, begun)
+    try:
+        task.write(overwrite or bool(there))
+    except Exception:
+        _note(record, earlier)  # it wrote nothing
+        raise
+    _note(record, begun | {"files": _hashes(task.files)})
     return True
 
 
-def _note(record: Path, text: str) -> None:
+def _hashes(files: Sequence[Path]) -> dict[str, str]:
+    return {file.name: file_sha256(file) for file in files if file.is_file()}
+
+
+def _read_record(record: Path) -> dict[str, Any]:
+    try:
+        return json.loads(record.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _note(record: Path, contents: dict[str, Any]) -> None:
     with staged_file(record, overwrite=True) as scratch:
-        scratch.write_text(text)
+        scratch.write_text(json.dumps(contents))
 
 
 def _file_names(cases: Sequence[Case]) -> list[str]:
@@ -100,8 +120,12 @@ def _file_names(cases: Sequence[Case]) -> list[str]:
     ]
 
 
-def _without_paths(message: str, case: Case) -> str:
-    """A DICOM folder is often named for its patient."""
-    message = message.removeprefix(f"{case.path}: ")
-    message = re.sub(rf"{re.escape(str(case.path))}([/\\][^']*)?", "the scan", message)
+def _cause(error: Exception, case: Case) -> str:
+    """Fit to be saved: a DICOM folder is often named for its patient, and a series' description may be too."""
+    if isinstance(error, WhichSeries):
+        numbers = ", ".join(series.number for series in error.series)
+        return f"{error.cause} Give one of {numbers} in the table's series column."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}."
+    message = explained(error).removeprefix(f"{case.path}: ").replace(str(case.path), "the scan")
     return message[0].upper() + message[1:] if message.startswith("the scan") else message

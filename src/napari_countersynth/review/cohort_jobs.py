@@ -11,12 +11,13 @@ from napari_countersynth.counterfactual.export import FILES
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.devices import choose_device
 from napari_countersynth.files import PathLike
+from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.bundle import ModelSource, load_model
 from napari_countersynth.models.conditions import Value, checked_values, target_setting
 from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.batch import Outcome, Task, run_batch
-from napari_countersynth.review.pictures import Convention
+from napari_countersynth.review.pictures import Convention, check_look
 from napari_countersynth.review.report import write_report
 from napari_countersynth.review.worklist import own_of_case, prepare_case
 from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
@@ -43,9 +44,9 @@ def generate_cohort(
     """
     out, targets = Path(out).expanduser(), _Targets(model, device, target)
 
-    def plan(case: Case, name: str) -> Task:
+    def plan(case: Case, scan: Scan, name: str) -> Task:
         files = [out / name / file for file in FILES]
-        return targets.task(case, files, lambda result, replace: result.save(out / name, overwrite=replace))
+        return targets.task(case, scan, files, lambda result, replace: result.save(out / name, overwrite=replace))
 
     return run_batch("generate", _listed(cohort), out, plan, overwrite=overwrite, progress=progress)
 
@@ -65,15 +66,16 @@ def report_cohort(
 ) -> Outcome:
     """Write a page for each case in `out`, with targets as in `generate_cohort`. Calling it again resumes."""
     out, targets = Path(out).expanduser(), _Targets(model, device, target)
+    check_look(window, convention)
     look: dict[str, Any] = {"face": face, "window": window, "convention": convention}
 
-    def plan(case: Case, name: str) -> Task:
+    def plan(case: Case, scan: Scan, name: str) -> Task:
         page = out / f"{name}.html"
 
         def write(result: Counterfactual, replace: bool) -> None:
             write_report(result, page, title=case.name, overwrite=replace, **look)
 
-        return targets.task(case, [page], write, look)
+        return targets.task(case, scan, [page], write, look)
 
     return run_batch("report", _listed(cohort), out, plan, overwrite=overwrite, progress=progress)
 
@@ -94,13 +96,11 @@ def translate_cohort(
     out, source, target = Path(out).expanduser(), contrast_name(source), contrast_name(target)
     translator, device = choose_translator(source, target, model), choose_device(device)
 
-    def plan(case: Case, name: str) -> Task:
+    def plan(case: Case, scan: Scan, name: str) -> Task:
         file = out / f"{name}_synthetic-{target}.nii.gz"
 
         def write(replace: bool) -> None:
-            made = translate(
-                case.load(), source, target, model=translator, device=device, check_contrast=check_contrast
-            )
+            made = translate(scan, source, target, model=translator, device=device, check_contrast=check_contrast)
             made.save(file, overwrite=replace)
 
         return Task([file], {"model": translator.card.weights_sha256, "source": source}, write)
@@ -118,16 +118,20 @@ class _Targets:
     def task(
         self,
         case: Case,
+        scan: Scan,
         files: Sequence[Path],
         write: Callable[[Counterfactual, bool], None],
         options: Mapping[str, object] | None = None,
     ) -> Task:
-        card, own = self._model.card, own_of_case(case, self._model.card.conditions)
+        card = self._model.card
+        own = own_of_case(case, card.conditions, synthetic=scan.synthetic)
         listed = {condition.name: case.value(f"to_{condition.name}") for condition in card.conditions}
         target = target_setting(card.conditions, own, listed | self._given)
 
         def run(replace: bool) -> None:
-            write(prepare_case(case, model=self._model, device=self._device).counterfactual(**target), replace)
+            write(
+                prepare_case(case, scan=scan, model=self._model, device=self._device).counterfactual(**target), replace
+            )
 
         return Task(files, {"model": card.weights_sha256, "own": own, "target": target, "options": options}, run)
 

@@ -72,16 +72,13 @@ class Pictures:
         window: tuple[float, float] | None = None,
         convention: Convention = "radiological",
     ) -> None:
-        if convention not in ("radiological", "neurological"):
-            raise InputError(f"The convention is radiological or neurological, not '{convention}'.")
+        check_look(window, convention)
         self.subject, self.pixels, self._mirrored = subject, pixels, convention == "neurological"
         self._voxel_from_template = np.linalg.inv(subject.view_axes.affine) @ subject.aligned.world_from_template
         self._boxes = {plane: self._box(axis) for plane, axis in PLANES.items()}
         self._outside_mm = {plane: self._distance_from_brain(box) for plane, box in self._boxes.items()}
         self._face = face
         self._low, self._high = window or self._brain_window()
-        if not -np.inf < self._low < self._high < np.inf:
-            raise InputError(f"The window must run from a lower intensity to a higher one, not {window}.")
         half_range = (self._high - self._low) / 2
         self.scales = {
             "difference": Scale("Difference in intensity", np.linspace(-1, 1, 5) * half_range, palettes.LOSS_TO_GAIN),
@@ -162,6 +159,13 @@ class Pictures:
         # Cropping beyond the scan's edge pads it with black.
         field = _rgb(colours).crop((*corner, *(corner + np.ceil(start + extent))))
         return field.resize((self.pixels, self.pixels), Image.Resampling.BICUBIC, (*start, *(start + extent)))
+
+
+def check_look(window: tuple[float, float] | None, convention: Convention) -> None:
+    if convention not in ("radiological", "neurological"):
+        raise InputError(f"The convention is radiological or neurological, not '{convention}'.")
+    if window and not -np.inf < window[0] < window[1] < np.inf:
+        raise InputError(f"The window must run from a lower intensity to a higher one, not {window}.")
 
 
 def brief(setting: Mapping[str, Value]) -> str:

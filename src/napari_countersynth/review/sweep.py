@@ -96,7 +96,7 @@ def write_strip(
             progress(column / len(columns), f"Drawing age {target['age']:.4g}")
             result, x = subject.counterfactual(**target), left + side * column
             is_original = target == subject.own
-            title = "Original" if is_original else f"{target['age']:.4g} years"
+            title = ("Input" if subject.scan.synthetic else "Original") if is_original else f"{target['age']:.4g} years"
             write(draw, (x + side / 2, 46), title, 22, "ma", "white" if is_original else MARK_COLOUR)
             write(draw, (x + side / 2, 72), "extrapolated" * bool(result.extrapolated), 15, "ma", MARK_COLOUR)
             for row, (plane, overlay) in enumerate(rows):

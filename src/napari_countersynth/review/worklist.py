@@ -17,7 +17,14 @@ from napari_countersynth.models.bundle import ModelSource, load_model
 from napari_countersynth.models.conditions import Condition, Setting, Value, own_setting
 from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.progress import Progress, silent
-from napari_countersynth.review.worklist_store import Decision, Verdict, append_verdict, default_store, read_verdicts
+from napari_countersynth.review.worklist_store import (
+    STORE_FILE,
+    Decision,
+    Verdict,
+    append_verdict,
+    default_store,
+    read_verdicts,
+)
 from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
@@ -49,7 +56,11 @@ class Worklist:
         self.store = Path(store).expanduser().absolute() if store else default_store(cohort.folder)
         self._inputs = [Path(path).expanduser() for path in (source, table, self.store, cohort.table) if path]
         self._verdicts: dict[str, dict[str, Verdict]] = {}
-        damaged = self._read_store()
+        if not store and self.store.parent != cohort.folder:
+            # These were given before the folder became read-only.
+            self._inputs.append(cohort.folder / STORE_FILE)
+            self._read_store(cohort.folder / STORE_FILE)
+        damaged = self._read_store(self.store)
         self.problems = cohort.problems + [(self.store.name, f"line {line} is damaged") for line in damaged]
         """What was left out, and why."""
         self.index = next((index for index, case in enumerate(self.cases) if not self.verdict(case)), 0)
@@ -130,7 +141,7 @@ class Worklist:
 
     def export_csv(self, path: PathLike, *, overwrite: bool = False) -> None:
         """A row for each current verdict, and an empty one for each case that has none."""
-        self._read_store()  # another window may have added some
+        self._read_store(self.store)  # another window may have added some
         current = {case: list(self._verdicts.get(case.key, {}).values()) for case in self}
         settings = (verdict.own | verdict.target for verdicts in current.values() for verdict in verdicts)
         names = list(dict.fromkeys(["age", "sex", *(name for setting in settings for name in setting)]))
@@ -152,8 +163,8 @@ class Worklist:
         self._hold(verdict)
         return verdict
 
-    def _read_store(self) -> list[int]:
-        verdicts, damaged = read_verdicts(self.store)
+    def _read_store(self, store: Path) -> list[int]:
+        verdicts, damaged = read_verdicts(store)
         for verdict in verdicts:
             self._hold(verdict)
         return damaged
@@ -176,15 +187,20 @@ def prepare_case(
     """Read and align a case, on any thread. `own` values replace those from its table and its header."""
     model = load_model(model)
     given = {name: value for name, value in own.items() if value is not None}
-    values = own_of_case(case, model.card.conditions, given)
-    subject = Subject(scan or case.load(), model=model, device=device, progress=progress, **values)
+    scan = scan or case.load()
+    values = own_of_case(case, model.card.conditions, given, synthetic=scan.synthetic)
+    subject = Subject(scan, model=model, device=device, progress=progress, **values)
     subject.own_sources = {name: source for name, source in case.demographics.sources.items() if name not in given}
     return subject
 
 
-def own_of_case(case: Case, conditions: Sequence[Condition], given: Setting | None = None) -> Setting:
+def own_of_case(
+    case: Case, conditions: Sequence[Condition], given: Setting | None = None, *, synthetic: bool
+) -> Setting:
     known = case.demographics
-    values = {condition.name: case.value(condition.name) for condition in conditions} | known.values | (given or {})
+    # A counterfactual that lies beside its original is not of the original's age.
+    found = {} if synthetic else known.values
+    values = {condition.name: case.value(condition.name) for condition in conditions} | found | (given or {})
     if missing := [condition.name for condition in conditions if values[condition.name] is None]:
         where = "the table or the scan's header"
         raise InputError(" ".join([f"No {' or '.join(missing)} is found in {where}.", *known.problems]))
