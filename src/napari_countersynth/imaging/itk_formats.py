@@ -105,7 +105,7 @@ def _inflated(contents: bytes, most_bytes: int) -> bytes:
     """By libdeflate, which is more than twice as fast as zlib."""
     decode = imagecodecs.gzip_decode if contents.startswith(b"\x1f\x8b") else imagecodecs.deflate_decode
     try:
-        return bytes(decode(contents, out=np.empty(most_bytes, np.uint8)))
+        return bytes(decode(contents, out=np.empty(most_bytes, np.uint8).data))
     except imagecodecs.DeflateError as error:
         raise ValueError("its voxels cannot be decompressed") from error
 
