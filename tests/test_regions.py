@@ -60,6 +60,12 @@ def test_an_unusual_scan_is_flagged_and_gets_no_millilitres(head, subject):
     assert segment(subject.aligned).unusual == []
 
 
+def test_a_region_that_the_scan_cuts_off_gets_no_millilitres(head):
+    short = cs.Scan(head.data[:, :, 12:], rigid((0, 0, 0), (0, 0, 24)) @ head.affine)
+    rows = {row.name: row.before_ml for row in cs.regional_volumes(cs.Subject(short, 28, "M").counterfactual())}
+    assert (rows["cerebellum"], rows["brainstem"], 15 < rows["thalamus"] < 22) == (None, None, True)
+
+
 def test_labels_are_carried_and_measured_as_itk_warps_them(older, tmp_path):
     labels = ball((-15, -8, 21), degrees=(20, -10, 30))
     labels.save(tmp_path / "ball.nii")
@@ -116,7 +122,7 @@ def test_labels_are_named_by_a_bids_table_or_as_freesurfers(tmp_path):
         "left precentral",
         "right insula",
     ]
-    assert label_names(tmp_path / "lesion.nii") == {}
+    assert label_names(tmp_path / "lesion.nii") == label_names(tmp_path / "gliomaseg.nii") == {}
 
 
 def test_curves_pass_through_the_table(subject):

@@ -6,7 +6,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from napari.components import ViewerModel
-from napari.layers import Image, Labels
+from napari.layers import Image, Labels, Layer
 from napari.settings import get_settings
 from napari.utils.key_bindings import coerce_keybinding
 from qtpy.QtCore import QPoint, QPointF, Qt
@@ -15,9 +15,9 @@ from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QFileDialog
 
 import napari_countersynth as cs
 from napari_countersynth.counterfactual import subject as subject_module
-from napari_countersynth.viewer.navigation import current_view
+from napari_countersynth.viewer.navigation import current_view, seen_layers
 from napari_countersynth.viewer.panes import qt_viewer_of
-from napari_countersynth.viewer.scan_layers import scan_layer_data
+from napari_countersynth.viewer.scan_layers import has_geometry, labels_layer_data, scan_layer_data
 from napari_countersynth.viewer.shortcuts import SHORTCUTS
 from napari_countersynth.viewer.surface_pane import WAITING
 from napari_countersynth.viewer.widget import dock
@@ -119,6 +119,21 @@ def test_four_planes_follow_the_slider_the_mouse_and_the_convention(session, vie
     for layer in (session.layers["counterfactual"], coronal.layers[0]):
         assert layer.contrast_limits == pytest.approx(workspace.window)
     qtbot.waitUntil(lambda: "Intensity" in dock(viewer).probe_panel.text())
+    workspace.hover(coronal, coronal.dims.point)
+    hovered = workspace.hovered_mm
+    workspace.step_slice(coronal, 3)
+    np.testing.assert_allclose(workspace.hovered_mm - hovered, (0, -6, 0), atol=1e-6)
+
+
+def test_naparis_own_3d_button_mirrors_no_head(session, viewer):
+    session.workspace.convention = "neurological"
+    # Whoever has the person's left on their own right sees the face, and a sagittal plane is seen from the left.
+    for plane, letter, looking_along in (("coronal", "L", 1), ("sagittal", "P", -1), ("axial", "L", -1)):
+        session.view = plane
+        viewer.dims.ndisplay = 3
+        session.workspace.flush()
+        camera = viewer.scene.camera
+        assert (overlay(viewer, "middle_right"), camera.view_direction[0]) == (letter, pytest.approx(looking_along))
 
 
 def test_any_two_images_are_compared_and_each_pane_says_which(session, viewer, subject, head, qtbot):
@@ -143,6 +158,9 @@ def test_any_two_images_are_compared_and_each_pane_says_which(session, viewer, s
     comparison.add_follow_up(cs.Scan(2 * head.data, rigid((5, 8, -6), (4, 9, -7)) @ head.affine))
     translation = cs.Scan(200 - head.data, head.affine, synthetic=True, label="FLAIR from T1")
     session.wait()
+    comparison.set("off")
+    assert seen_layers(viewer) == [session.layers["counterfactual"]]
+    comparison.set("side by side")
     data, arguments, _ = scan_layer_data(translation)
     viewer.add_image(data, **arguments)
     session.wait()
@@ -190,6 +208,28 @@ def test_labels_from_a_file_or_a_brush_are_placed_and_measured(session, viewer, 
     session.open_prepared(subject, replace=True)
     assert session.regions.wait().source.startswith("Model-labelled")
     assert not any(layer.visible for layer in session.regions.choices)
+
+
+def test_labels_that_follow_another_scan_are_not_measured_even_on_the_same_grid(session, viewer, head):
+    own, others = (Layer.create(*labels_layer_data(cs.Scan(head.data > level, head.affine))) for level in (90, 100))
+    viewer.add_layer(own)
+    viewer.add_layer(Layer.create(*scan_layer_data(cs.Scan(head.data[::-1], head.affine))))
+    viewer.add_layer(others)
+    session.regions.wait()
+    assert session.regions.source is own
+
+
+@pytest.mark.parametrize("left", [1, 2])
+def test_small_labels_on_both_sides_keep_their_affine(head, left):
+    both = np.zeros(head.data.shape)
+    both[30:35, 50:55, 30:38], both[55:60, 50:55, 30:38] = left, 3 - left
+    layer = Layer.create(*labels_layer_data(cs.Scan(both, head.affine)))
+    assert has_geometry(layer)
+    mirrored = layer.data[:, :, ::-1].copy()
+    layer.data[0, 0, 0] = 1
+    assert has_geometry(layer)
+    layer.data = mirrored
+    assert not has_geometry(layer)
 
 
 def test_the_dock_fits_a_small_screen_and_explains_itself(session, viewer, qtbot):
@@ -270,9 +310,12 @@ def test_a_clinician_goes_through_a_worklist_by_keyboard(viewer, cohort, subject
     assert len(viewer.layers) == 8
     session.comparison.set("off")
 
+    drawn = viewer.add_labels(np.ones((3, 3, 3), np.uint8))
+    viewer.layers.selection.active = session.original
     qtbot.keyClicks(bar.note, "look again")
     press(qtbot, viewer, "j")
     arrive("sub-c")
+    assert not drawn.visible
     assert "cannot be read" in widget.message.text()
     press(qtbot, viewer, "a")
     assert "nothing to accept" in widget.message.text()
@@ -292,8 +335,20 @@ def test_a_clinician_goes_through_a_worklist_by_keyboard(viewer, cohort, subject
     assert "sub-a" in session.workspace.curtain.text()
     with pytest.raises(cs.InputError, match="still being prepared"):
         review.mark("accept")
+    assert (widget.numbers_panel.export.isEnabled(), widget.compare_panel.follow_up.isEnabled()) == (False, False)
+    review.go_to(3)
+    bar.note.setText("typed while it was prepared")
+    bar.step(-1)
+    bar.step(1)
+    assert bar.note.text() == "typed while it was prepared"
+    review.go_to(0)
     review.wait()
     assert (session.age, bar.note.text(), session.workspace.curtain.isVisible()) == (74, "=rather smooth", False)
+    assert widget.numbers_panel.export.isEnabled()
+    widget.subject_panel.values["age"].value = "33"
+    widget.subject_panel.start.native.click()
+    session.wait()
+    assert (session.own["age"], session.age) == (33, 75)
     session.open(cs.Scan(2 * subject.scan.data, subject.scan.affine), 20, "F")
     session.wait()
     with pytest.raises(cs.InputError, match="not the worklist's"):

@@ -6,7 +6,8 @@ from pathlib import Path
 from napari_countersynth.cohorts.table import read_table
 
 _BIDS_TABLE = "dseg.tsv"
-_FREESURFER_FILE = re.compile(r"aseg|aparc|wmparc|synthseg", re.IGNORECASE)
+# At the start of a word, since "gliomaseg" and "edemaseg" are not FreeSurfer's.
+_FREESURFER_FILE = re.compile(r"(?<![a-z])(aseg|aparc|wmparc)|synthseg", re.IGNORECASE)
 _MIDLINE = {14: "third ventricle", 15: "fourth ventricle", 16: "brainstem", 24: "CSF", 85: "optic chiasm"}
 _MIDLINE |= {72: "fifth ventricle", 77: "white matter hypointensities", 80: "other hypointensities"}
 _CALLOSUM = ("posterior", "mid-posterior", "central", "mid-anterior", "anterior")

@@ -25,6 +25,7 @@ from napari_countersynth.review.segmentation import calibration, segment
 
 MAX_VOLUME_ERROR = 0.1
 """The model's millilitres are shown only for regions whose mean error on the validation split is below this."""
+_MAX_UNSCANNED = 0.05  # the model goes on drawing a region past the edge of the scan
 MAX_LABELS = 2000
 _LARGEST_LABEL = 2**24  # float32 holds whole numbers exactly up to here
 _FURTHEST_MOTION_MM = 25.0
@@ -68,8 +69,13 @@ class Regions:
         if found.unusual:
             unsupported, why = frozenset(measured), "for a scan that is unlike the training data"
         else:
-            unsupported = frozenset(index for index in measured if errors[REGIONS[index]] >= MAX_VOLUME_ERROR)
-            why = f"where they err by {MAX_VOLUME_ERROR:.0%} or more"
+            unsupported = frozenset(
+                index
+                for index in measured
+                if errors[REGIONS[index]] >= MAX_VOLUME_ERROR
+                or _share_outside(found.indices.voxels[0] == index, found.indices.affine, subject.scan) > _MAX_UNSCANNED
+            )
+            why = f"where they err by {MAX_VOLUME_ERROR:.0%} or more, or where the scan cuts a region off"
         source = f"Model-labelled at 2 mm, both sides together. No millilitres are given {why}."
         names = tuple(_MODEL_NAMES.values())
         return cls(found.indices, tuple(range(len(REGIONS))), names, source, measured, unsupported)
@@ -125,15 +131,9 @@ class Regions:
 
     def check_placed(self, subject: Subject) -> None:
         """Refuse a map that lies mostly outside the scan, as one from another session or space may."""
-        labelled = self.indices.voxels[0].nonzero().T.float()
-        unit_from_labels = unit_from_voxel(subject.scan.data.shape) @ np.linalg.solve(
-            subject.scan.affine, self.indices.affine
-        )
-        inside = float((transform_points(unit_from_labels, labelled).abs().amax(0) <= 1.01).float().mean())
-        if inside < 0.5:
-            raise InputError(
-                f"By their affine, {1 - inside:.0%} of the labels lie outside this scan. Are they its own?"
-            )
+        outside = _share_outside(self.indices.voxels[0], self.indices.affine, subject.scan)
+        if outside > 0.5:
+            raise InputError(f"By their affine, {outside:.0%} of the labels lie outside this scan. Are they its own?")
 
     def table(self, after_ml: np.ndarray) -> list[RegionVolume]:
         rows = []
@@ -180,6 +180,12 @@ class Regions:
         """What positions along one axis add to an index into `_flat`."""
         padded = [size + 2 for size in self.indices.voxels.shape[1:]]
         return (positions + 1).clamp_(0, padded[axis] - 1) * int(np.prod(padded[axis + 1 :]))
+
+
+def _share_outside(mask: Tensor, world_from_mask: np.ndarray, scan: Scan) -> float:
+    """Of the voxels of `mask` that are not 0, how many lie beyond the scan's field of view."""
+    unit_from_mask = unit_from_voxel(scan.data.shape) @ np.linalg.solve(scan.affine, world_from_mask)
+    return float((transform_points(unit_from_mask, mask.nonzero().T.float()).abs().amax(0) > 1.01).float().mean())
 
 
 def whole_numbers(labels: Scan) -> np.ndarray:

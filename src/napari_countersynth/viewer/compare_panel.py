@@ -47,6 +47,7 @@ class ComparePanel(QWidget):
         for signal in (self.modes.chosen, self.first.chosen, self.second.chosen, self.amount.valueChanged):
             signal.connect(self._choose)
         self._comparison.changed.connect(self._follow)
+        session.review.changed.connect(self._follow)
         self._comparison.follow_up_added.connect(self._on_follow_up)
         self._comparison.aligning.failed.connect(self._on_failure)
         self._follow()
@@ -54,6 +55,7 @@ class ComparePanel(QWidget):
     def _follow(self) -> None:
         state, names = self._comparison.state, list(self._comparison.images)
         self.setEnabled(self._session.ready)
+        self.follow_up.setEnabled(not self._session.review.waiting)  # or it would be aligned to the last person
         self.modes.display(state.mode)
         for choice, name in zip((self.first, self.second), self._comparison.names, strict=True):
             choice.offer({name: name for name in names}, name)

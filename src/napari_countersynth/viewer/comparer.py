@@ -21,6 +21,7 @@ from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.navigation import is_opaque
 from napari_countersynth.viewer.scan_layers import (
     CAPTION_KEY,
+    FOLLOW_UP,
     caption_of,
     is_synthetic,
     scan_from_layer,
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
     from napari_countersynth.viewer.session import Session
 
-FOLLOW_UP = "follow-up"
 USUAL_PAIR = ("original", "counterfactual")
 
 
@@ -70,7 +70,7 @@ class Comparer(QObject):
 
     @property
     def images(self) -> dict[str, Image]:
-        """What can be compared, by name: the original, the counterfactual, and each visible image added since."""
+        """What can be compared, by name: the original, the counterfactual, follow-ups and each image shown since."""
         session = self._session
         if not session.ready or session.original is None:
             return {}
@@ -151,7 +151,9 @@ class Comparer(QObject):
     def _add(self, found: FollowUp) -> None:
         data, arguments, _ = scan_layer_data(replace(found.scan, label=FOLLOW_UP))
         limits = self._session.layers.get("counterfactual", self._session.original).contrast_limits
-        layer = self._viewer.add_image(data, **arguments | {"contrast_limits": np.multiply(limits, found.gain)})
+        # Hidden, or once the comparison ends it would cover the counterfactual and pass for it.
+        arguments |= {"contrast_limits": np.multiply(limits, found.gain), "visible": False}
+        layer = self._viewer.add_image(data, **arguments)
         self._relisting.flush()
         mode = "side by side" if self.state.mode == "off" else None
         self.set(mode, first=layer, second="counterfactual" if "counterfactual" in self.images else "original")

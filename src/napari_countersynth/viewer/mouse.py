@@ -32,7 +32,7 @@ class Mouse:
 
     def _on_move(self, viewer: ViewerModel, event: Any) -> None:
         if self._workspace.ready and viewer.dims.ndisplay == 2:
-            self._workspace.hover(event.position)
+            self._workspace.hover(viewer, event.position)
             if "Shift" in event.modifiers and not event.is_dragging and self._is_free(viewer):
                 self._workspace.point_at(event.position)
 

@@ -1,5 +1,7 @@
 """Anatomical views, and the letters that say which way is which."""
 
+from itertools import combinations
+
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
@@ -26,6 +28,15 @@ def set_convention(viewer: ViewerModel, convention: str) -> None:
     """A sagittal plane has no left and right to swap, and a 3D view must never be mirrored."""
     mirrored = convention == "neurological" and current_view(viewer) in ("axial", "coronal")
     viewer.scene.camera.orientation2d = ("down", "left" if mirrored else "right")
+
+
+def unmirror_3d(viewer: ViewerModel) -> None:
+    """Swapping two axes, as the coronal view and napari's transpose do, would make a 3D head its mirror image."""
+    camera = viewer.scene.camera
+    is_swapped = viewer.dims.ndisplay == 3 and sum(a > b for a, b in combinations(viewer.dims.displayed, 2)) % 2
+    depth = "away" if is_swapped else "towards"
+    if str(camera.orientation[0]) != depth:
+        camera.orientation = (depth, *camera.orientation2d)
 
 
 def sliced_axes(viewer: ViewerModel) -> list[int]:

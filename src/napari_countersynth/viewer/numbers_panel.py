@@ -37,6 +37,7 @@ class NumbersPanel(QWidget):
         self.table.currentCellChanged.connect(self._choose_row)
         self._regions.changed.connect(self._follow_regions)
         self._numbers.changed.connect(self._follow_numbers)
+        session.review.changed.connect(self._enable)
         self._follow_regions()
 
     def showEvent(self, event: QShowEvent | None) -> None:
@@ -46,9 +47,13 @@ class NumbersPanel(QWidget):
     def hideEvent(self, event: QHideEvent | None) -> None:
         self._numbers.want_plot(False)
 
+    def _enable(self) -> None:
+        """While a case is awaited, the session still holds the last person."""
+        self.setEnabled(self._session.ready and not self._session.review.waiting)
+
     def _follow_regions(self) -> None:
         regions = self._regions
-        self.setEnabled(self._session.ready)
+        self._enable()
         self.source.offer({"model regions": None} | {layer.name: layer for layer in regions.choices}, regions.source)
         self.plot.setVisible(not self._session.ready or plotted_condition(self._session.subject) is not None)
         self.display.offer(_DISPLAYS, regions.display)

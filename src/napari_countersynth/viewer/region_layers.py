@@ -27,7 +27,7 @@ from napari_countersynth.viewer.scan_layers import (
     placement_of,
     scan_from_layer,
     setting_caption,
-    shares_grid,
+    was_derived,
 )
 
 if TYPE_CHECKING:
@@ -122,7 +122,9 @@ class RegionLayers(QObject):
 
     def disown(self) -> None:
         """The Labels layers so far are another person's, whatever their place in the list."""
-        self._others.update(self.choices)
+        for layer in self.choices:
+            self._others.add(layer)
+            layer.visible = False
 
     def _on_subject(self) -> None:
         self.making.cancel()
@@ -144,7 +146,8 @@ class RegionLayers(QObject):
         below = [layer for layer in layers[: layers.index(labels)] if isinstance(layer, Image)]
         if labels in self._others:
             return False
-        return original in below and all(shares_grid(layer, original) for layer in below[below.index(original) :])
+        # One grid proves nothing: in a common space, all people share it.
+        return original in below and all(map(was_derived, below[below.index(original) + 1 :]))
 
     def _adopt(self) -> None:
         """A label map that was just opened is the one to measure."""

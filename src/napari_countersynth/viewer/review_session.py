@@ -186,9 +186,10 @@ class Review(QObject):
         self.session.wait()
 
     def _on_subject(self) -> None:
-        """A case that was started by hand, once its age or sex was typed in, follows the plan too."""
-        if self.session.ready and self.failed and self._is_on_screen():
-            self.session.set(**self.plan.target(self.session.subject))
+        """A case that was started by hand, once its age or sex was typed in or corrected, follows the plan too."""
+        session, prepared = self.session, self._shown and self._prepared[self._shown]
+        if prepared and session.ready and session.subject is not prepared.subject and self._is_on_screen():
+            session.set(**self.plan.target(session.subject))
 
     def _draw_curtain(self) -> None:
         self.session.workspace.draw_curtain(f"Preparing {self._open().current.name}…" if self.waiting else "")
@@ -252,6 +253,8 @@ class Review(QObject):
         made = [layer for name, layer in images.items() if name not in USUAL_PAIR]
         gone = [layer for layer in [*made, None if keep_scan else self._layer] if layer in layers]
         if not keep_scan:
+            if self._layer is not None:
+                session.regions.disown()
             self._layer = None
             session.close()
         for layer in gone:

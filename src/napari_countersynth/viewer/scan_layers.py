@@ -4,7 +4,7 @@ import itertools
 import re
 import textwrap
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
 from napari_countersynth.models.conditions import describe
 from napari_countersynth.review.palettes import display_window
+from napari_countersynth.viewer.live_array import LiveArray
 
 if TYPE_CHECKING:
     from napari.components import ViewerModel
@@ -28,6 +29,7 @@ LayerData = tuple[Any, dict[str, Any], str]
 PLACEMENT_KEY = "countersynth"
 CAPTION_KEY = "countersynth_caption"
 """In a layer's metadata: what a canvas says while the layer can be seen."""
+FOLLOW_UP = "follow-up"
 LABELS_OPACITY = 0.4
 _CAPTION_WIDTH = 22
 _LABELS_NAME = re.compile(r"seg|parc|label|mask|lesion|roi|atlas", re.IGNORECASE)
@@ -51,6 +53,7 @@ class Placement:
     """A few of the voxels, to tell when other code has flipped the data but kept its metadata."""
     description: str = ""
     label: str | None = None
+    holds_labels: bool = False
 
     @classmethod
     def of(cls, scan: Scan) -> "Placement":
@@ -65,10 +68,12 @@ class Placement:
             return False
         if self.thumbnail is None or not isinstance(data, np.ndarray):
             return True
-        centred = self.thumbnail - self.thumbnail.mean()
         flips = (axes for count in range(4) for axes in itertools.combinations(range(3), count))
-        as_it_is, *flipped = (np.vdot(np.flip(data, axes)[_SPARSELY].astype(float), centred) for axes in flips)
-        return bool(as_it_is >= max(flipped))
+        samples = np.array([np.flip(data, axes)[_SPARSELY].ravel() for axes in flips], dtype=float)
+        known = self.thumbnail.ravel()
+        # A label's number is only a name: the other side's larger one must not make a mirror image the likelier.
+        likeness = (samples == known).sum(1) if self.holds_labels else (samples * (known - known.mean())).sum(1)
+        return bool(np.array_equal(samples[0], known) or likeness[0] >= likeness.max())
 
     def layer_arguments(self) -> dict[str, Any]:
         """Scale and translation only, since napari cannot slice obliquely. The scan's centre keeps its place."""
@@ -102,7 +107,8 @@ def scan_layer_data(scan: Scan) -> LayerData:
 
 def labels_layer_data(labels: Scan) -> LayerData:
     data, arguments, _ = scan_layer_data(labels)
-    kept = {name: arguments[name] for name in ("name", "scale", "translate", "units", "axis_labels", "metadata")}
+    kept = {name: arguments[name] for name in ("name", "scale", "translate", "units", "axis_labels")}
+    kept["metadata"] = {PLACEMENT_KEY: replace(arguments["metadata"][PLACEMENT_KEY], holds_labels=True)}
     return data.astype(np.uint16 if data.max() < 2**16 else np.int32), kept | {"opacity": LABELS_OPACITY}, "labels"
 
 
@@ -125,6 +131,14 @@ def placement_of(data: Any, metadata: dict[str, Any]) -> Placement | None:
 
 def is_synthetic(layer: "Layer") -> bool:
     return getattr(layer.metadata.get(PLACEMENT_KEY), "synthetic", False)
+
+
+def was_derived(layer: "Layer") -> bool:
+    """True of a live layer, a translation or an aligned follow-up, which were made here and not opened."""
+    place = layer.metadata.get(PLACEMENT_KEY)
+    if not isinstance(place, Placement):
+        return False
+    return isinstance(layer.data, LiveArray) or place.label == FOLLOW_UP or (place.synthetic and not place.file_sha256)
 
 
 def shares_grid(layer: "Layer", other: "Layer") -> bool:

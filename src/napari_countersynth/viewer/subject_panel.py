@@ -20,17 +20,15 @@ from napari_countersynth.imaging.sample import SAMPLE_PATH, SAMPLE_SETTING
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.bundle import Model, load_model
 from napari_countersynth.models.conditions import Categorical, Condition, Setting
-from napari_countersynth.viewer.comparer import FOLLOW_UP
 from napari_countersynth.viewer.controls import column, plain_label
 from napari_countersynth.viewer.file_dialogs import ask_for_folder, ask_for_scan
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.scan_layers import (
-    PLACEMENT_KEY,
-    Placement,
     UnknownGeometry,
     has_geometry,
     placement_of,
     source_file,
+    was_derived,
 )
 
 _AXES_HINT = (
@@ -173,7 +171,7 @@ class SubjectPanel(QWidget):
         self.layer.reset_choices()
         # A scan that was just opened is the one to work on; a duplicate is only a snapshot.
         is_opened = event.type == "inserted" and event.value in self.layer.choices and event.value.source.parent is None
-        if is_opened and not (self.layer.value and _was_derived(event.value)):
+        if is_opened and not (self.layer.value and was_derived(event.value)):
             self.layer.value = event.value
         self._on_layer_chosen()
 
@@ -220,12 +218,6 @@ def _records_of(layer: Image) -> Demographics:
     if path == SAMPLE_PATH.resolve():
         return Demographics(dict(SAMPLE_SETTING))
     return read_demographics(path) if path else Demographics()
-
-
-def _was_derived(layer: Image) -> bool:
-    """True of a translation or an aligned follow-up, which were made here and not opened."""
-    place = layer.metadata.get(PLACEMENT_KEY)
-    return isinstance(place, Placement) and (place.label == FOLLOW_UP or (place.synthetic and not place.file_sha256))
 
 
 def _row(*members: Any, label: str = " ") -> widgets.Container:

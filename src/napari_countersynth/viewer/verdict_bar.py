@@ -24,6 +24,8 @@ class VerdictBar(QWidget):
         self._review, self._message = review, message
         self._noted: tuple[Case, str] | None = None
         """The case, and the thing judged, that the note field is about."""
+        self._drafts: dict[tuple[Case, str] | None, str] = {}
+        """What the field held when each case was left, for a note that could not be saved, as while preparing."""
         self._seen: Case | None = None
         # Counted from the next turn of the event loop, by when any key that was waiting has arrived.
         self._arriving, self._settling = Deferred(self._settle, self), Deferred(self._follow, self)
@@ -93,5 +95,5 @@ class VerdictBar(QWidget):
         self.previous.setEnabled(worklist.index > 0)
         self.next.setEnabled(worklist.index < len(worklist) - 1)
         if self._noted != (case, review.plan.of) or (verdict and not self.note.hasFocus()):
-            self._noted = (case, review.plan.of)
-            self.note.setText(verdict.note if verdict else "")
+            self._drafts[self._noted], self._noted = self.note.text(), (case, review.plan.of)
+            self.note.setText(verdict.note if verdict else self._drafts.get(self._noted, ""))

@@ -264,7 +264,7 @@ class CounterfactualWidget(QWidget):
         self.cancel.setVisible(can_cancel)
         self.hand_on.setEnabled(session.ready and not session.exporting.busy and not session.review.waiting)
         self.setting_panel.setEnabled(session.model is not None and not session.review.waiting)
-        for panel in (self.probe_panel, self.checks_panel.summary, self.numbers_panel.table):
+        for panel in (self.probe_panel, self.checks_panel.summary):
             panel.setEnabled(not session.review.waiting)
 
     def _show_progress(self, fraction: float, step: str) -> None:

@@ -47,7 +47,7 @@ class Workspace(QObject):
         """Those on screen: by plane, or as "first axial" and so on for the first image of a side-by-side comparison."""
         self.surface: SurfacePane | None = None
         self.curtain: Curtain | None = None
-        self.hovered_mm: np.ndarray | None = None
+        self._hovered: tuple[ViewerModel, Sequence[float]] | None = None
         self._pool: dict[tuple[bool, int], PlanePane] = {}
         self._grid: PaneGrid | None = None
         self._crosshair: Crosshair | None = None
@@ -121,6 +121,17 @@ class Workspace(QObject):
         self.point_at(self._original.data_to_world(voxel))
 
     @property
+    def hovered_mm(self) -> np.ndarray | None:
+        """Under the mouse, on the slice that its pane shows now: the wheel and the keys move that without the mouse."""
+        if self._hovered is None:
+            return None
+        viewer, position = self._hovered
+        point = np.array(position[-3:])
+        for axis in navigation.sliced_axes(viewer):
+            point[axis] = self._viewer.dims.point[axis - 3]
+        return self._true_mm(tuple(point))
+
+    @property
     def window(self) -> Window:
         """The intensities that are shown as black and as white, in the original and in the counterfactual."""
         low, high = self._original.contrast_limits
@@ -154,8 +165,8 @@ class Workspace(QObject):
             point[axis] += steps * self._original.scale[axis]
         self.point_at(tuple(point))
 
-    def hover(self, position: Sequence[float]) -> None:
-        self.hovered_mm = self._true_mm(position)
+    def hover(self, viewer: ViewerModel, position: Sequence[float]) -> None:
+        self._hovered = viewer, position
         self.pointed.emit()
 
     def take_keyboard(self) -> None:
@@ -204,7 +215,7 @@ class Workspace(QObject):
             self._arranging.request()
 
     def _on_leave(self) -> None:
-        self.hovered_mm = None
+        self._hovered = None
         self.pointed.emit()
 
     def _on_moved(self, event: Any) -> None:
@@ -218,7 +229,7 @@ class Workspace(QObject):
             self.pointed.emit()
 
     def _on_subject(self) -> None:
-        self.hovered_mm, self._is_stale = None, True
+        self._hovered, self._is_stale = None, True
         if self._session.ready and not self._crosshair and (qt_viewer := qt_viewer_of(self._viewer)):
             self._crosshair = Crosshair(qt_viewer, self._viewer)
             self._crosshair.destroyed.connect(self._on_window_closed)
@@ -261,6 +272,8 @@ class Workspace(QObject):
         self.panes = {name: self._pane(key) for name, key in wanted.items()}
         if self._convention == "neurological":
             navigation.set_convention(self._viewer, self._convention)
+        if self.ready:
+            navigation.unmirror_3d(self._viewer)
         if self.panes or self._grid:
             self._lay_out(planes, beside)
             self._fill(comparison.pair[:1])
