@@ -117,3 +117,10 @@ def test_a_users_bundle_appears_beside_the_shipped_ones(widget, tmp_path):
 def test_both_docks_together_fit_a_small_screen(viewer, widget):
     viewer.window.add_plugin_dock_widget("napari-countersynth", "Counterfactuals")
     assert widget.window().minimumSizeHint().height() < 720
+
+
+def test_opening_another_subject_stops_an_unfinished_translation(viewer, head, paused):
+    session = cs.explore_translation(viewer, head)
+    cs.explore(viewer, stored_as(head, "LPS"), age=28, sex="M", device="cpu").wait()
+    assert not session.work.busy
+    assert not any("FLAIR" in layer.name for layer in viewer.layers)

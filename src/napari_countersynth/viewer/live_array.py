@@ -1,12 +1,13 @@
 """An array whose values are computed when they are read, so that they are never stale."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from napari_countersynth.counterfactual.lattice import Box
+if TYPE_CHECKING:  # the reader imports this, and must not load torch
+    from napari_countersynth.counterfactual.lattice import Box
 
 
 class LiveArray(NDArrayOperatorsMixin):
@@ -17,7 +18,7 @@ class LiveArray(NDArrayOperatorsMixin):
 
     ndim = 3
 
-    def __init__(self, shape: tuple[int, ...], render: Callable[[Box], np.ndarray], dtype: Any = np.float32) -> None:
+    def __init__(self, shape: tuple[int, ...], render: Callable[["Box"], np.ndarray], dtype: Any = np.float32) -> None:
         self.shape, self.size, self.dtype, self._render = shape, int(np.prod(shape)), np.dtype(dtype), render
 
     def __repr__(self) -> str:

@@ -46,6 +46,7 @@ class TranslationSession(QObject):
         self.work.progressed.connect(self._show_more)
         self.work.failed.connect(self.cancel)
         viewer.layers.events.removed.connect(self._on_removed)
+        self.counterfactuals.opened.connect(self._on_subject_changed)
 
     def start(
         self,
@@ -189,6 +190,11 @@ class TranslationSession(QObject):
             self.translation = self.agreement = None
         self.layers = {key: layer for key, layer in self.layers.items() if layer is not event.value}
         self.changed.emit()
+
+    def _on_subject_changed(self) -> None:
+        """One person's translation must not land on top of the next person."""
+        if self.counterfactuals.original is None and self.work.busy:
+            self.cancel()
 
     def _announce(self) -> None:
         self.changed.emit()

@@ -109,7 +109,7 @@ class TranslationWidget(QWidget):
         bundle = None if model is None or isinstance(model, Translator) else find_bundle(model)
         if bundle:
             self.open_model(bundle)
-        offers = (each for each in self.direction.choices if each[1:] == (source, target) and bundle in (None, each[0]))
+        offers = (each for _, each in self._offers() if each[1:] == (source, target) and bundle in (None, each[0]))
         self.direction.value = next(offers, self.direction.value)
 
     def _lay_out(self) -> None:
