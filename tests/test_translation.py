@@ -181,6 +181,16 @@ def test_thin_slices_are_blended_alike_in_any_order(head, quick_model):
     assert abs(means[::2].mean() - means[1::2].mean()) < 0.002
 
 
+def test_a_model_that_trained_on_whole_slices_is_given_as_much_background(head, quick_model):
+    sides = []
+    wide = cs.Translator(quick_model.card.model_copy(update={"field_mm": 256}), quick_model.generators)
+    with wide.generators.register_forward_pre_hook(lambda _, inputs: sides.extend(inputs[1].shape[2:])):
+        made = cs.translate(head, "T1", "T2", model=wide).data
+    assert set(sides) <= {63, 64}
+    tight = cs.translate(head, "T1", "T2", model=quick_model).data
+    assert np.array_equal(made > 0, tight > 0)
+
+
 def test_cancelling_stops_the_work(head):
     def cancel(done, step):
         raise Cancelled

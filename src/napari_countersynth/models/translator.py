@@ -113,6 +113,8 @@ class TranslationCard(BaseCard):
     task: str = TASK
     contrasts: Contrasts
     design: Design
+    field_mm: float = Field(0, ge=0, le=512)
+    """The side of the squares that it trained on. A smaller slice is surrounded with background to match."""
     guarantee: Guarantee | None = None
     """The weakest among the sites, where all of them trained privately."""
     has_uncertainty: bool = False

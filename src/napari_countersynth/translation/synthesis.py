@@ -8,6 +8,7 @@ import copy
 from collections.abc import Iterator, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from napari_countersynth.errors import InputError
@@ -53,10 +54,14 @@ class Synthesiser:
 
     def _run(self, slabs: Tensor, mirrored: Tensor) -> Tensor:
         mirrored = mirrored[:, None, None]
+        side, (rows, columns) = round(self._card.field_mm / self._card.design.spacing_mm), slabs.shape[2:]
+        top, left = ((side - size) // 2 if side > max(rows, columns) else 0 for size in (rows, columns))
         with torch.inference_mode():
-            slabs = torch.where(mirrored[:, None], slabs.flip(-2), slabs)
+            slabs = F.pad(torch.where(mirrored[:, None], slabs.flip(-2), slabs), (left, left, top, top))
             synthesis = self._generators(self._source, slabs)[self._target]
-        both = torch.stack([middle(synthesis.slabs), synthesis.uncertainty])
+        both = torch.stack([middle(synthesis.slabs), synthesis.uncertainty])[
+            ..., top : top + rows, left : left + columns
+        ]
         if not both.sum().isfinite():
             raise InputError(f"The model '{self._card.name}' gave NaN or infinity for this scan.")
         return torch.where(mirrored, both.flip(-2), both)

@@ -130,6 +130,7 @@ class Federation:
             name=self.recipe.name,
             contrasts=self.recipe.contrasts,
             design=self.recipe.design,
+            field_mm=self.recipe.crop_mm,
             private=private,
             guarantee=Guarantee(epsilon=max(g.epsilon for g in guarantees), delta=max(g.delta for g in guarantees))
             if private

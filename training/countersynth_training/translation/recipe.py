@@ -92,7 +92,7 @@ class Recipe(_Section):
     """How often each patient is drawn in a round, on average."""
     batch: PositiveInt = 4
     """Patients in a step."""
-    crop_mm: PositiveFloat = 256.0
+    crop_mm: float = Field(256.0, gt=0, le=512)
     heights: tuple[_Share, _Share] = (0.0, 1.0)
     """Slices are drawn between these two shares of the brain's volume, counted from below."""
     augmentation: _Share = 0.0
