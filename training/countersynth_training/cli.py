@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from countersynth_training.equity import commands as equity
 from countersynth_training.translation import commands as translation
 from napari_countersynth.commands import list_left_out, run_command, sex_codes
 
@@ -69,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--out", type=Path, required=True, help="the folder to write")
         command.add_argument("--overwrite", action="store_true", help="replace earlier results")
     translation.add_commands(commands)
+    equity.add_commands(commands)
     return parser
 
 

@@ -64,7 +64,16 @@ def read_table(path: Path, sex_codes: Mapping[str, str] | None = None, *, key: s
                 lines = enumerate(cells[index + 1 :], start=index + 2)
                 rows = [_row(path, line, row, names, codes) for line, row in lines if row != header]
                 return [row for row in rows if row.values]
-    raise NoHeader(f"{path} has no header row with {_KEY_COLUMNS[key]}.")
+    wanted = _KEY_COLUMNS.get(key, f"a column '{key}'")
+    raise NoHeader(f"{path} has no header row with {wanted}.")
+
+
+def table_row(line: int, cells: Mapping[str, str], sex_codes: Mapping[str, str]) -> Row:
+    """Cells by their headings, read as if they were a line of a file."""
+    source, names = Path("the table"), [column_name(heading) for heading in cells]
+    _refuse_repeats(source, names)
+    codes = _sex_codes(list(cells)[names.index("sex")] if "sex" in names else "", sex_codes)
+    return _row(source, line, list(cells.values()), names, codes)
 
 
 def column_name(heading: str) -> str:

@@ -1,5 +1,6 @@
 """One setting's deformation of a scan, rendered for any box of its view axes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -111,11 +112,18 @@ class Warp:
         else:
             shape = (*original.shape, 3) if name == "displacement" else original.shape
             values = original.new_full(shape, 1.0 if name == "jacobian" else 0.0)
-        if self.weights.any():
-            slab_voxels = _SLAB_VOXELS.get(original.device.type, _GPU_SLAB_VOXELS)
-            for slab in slabs(overlap(box, self.source.lattice.box), slab_voxels):
-                values[within(slab, box)] = self._moved(name, slab)
+        for slab in self._moving_slabs(box):
+            values[within(slab, box)] = self._moved(name, slab)
         return values
+
+    def pulls(self) -> Iterator[tuple[Box, Tensor]]:
+        """Boxes that hold everything that moves, each with its u in voxels, for warping other volumes of this grid."""
+        return ((slab, self._piece(slab).pull) for slab in self._moving_slabs(self.source.whole))
+
+    def _moving_slabs(self, box: Box) -> Iterator[Box]:
+        if self.weights.any():
+            slab_voxels = _SLAB_VOXELS.get(self.source.voxels.device.type, _GPU_SLAB_VOXELS)
+            yield from slabs(overlap(box, self.source.lattice.box), slab_voxels)
 
     def _moved(self, name: MapName, box: Box) -> Tensor:
         if name == "jacobian":

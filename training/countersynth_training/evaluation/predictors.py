@@ -32,19 +32,19 @@ def halved(view: Tensor) -> Tensor:
 
 
 class SFCN(nn.Sequential):
-    """Peng et al. (2021), with one output for standardised age and one for the logit of being male."""
+    """Peng et al. (2021), by default with one output for standardised age and one for the logit of being male."""
 
-    def __init__(self) -> None:
+    def __init__(self, widths: Sequence[int] = (32, 64, 128, 256, 256), heads: int = 2) -> None:
         layers: list[nn.Module] = []
-        for inputs, outputs in itertools.pairwise((1, 32, 64, 128, 256, 256)):
+        for inputs, outputs in itertools.pairwise((1, *widths)):
             layers += [
                 nn.Conv3d(inputs, outputs, 3, padding=1),
                 nn.BatchNorm3d(outputs),
                 nn.MaxPool3d(2),
                 nn.ReLU(),
             ]
-        layers += [nn.Conv3d(256, 64, 1), nn.BatchNorm3d(64), nn.ReLU(), nn.AdaptiveAvgPool3d(1)]
-        super().__init__(*layers, nn.Dropout(0.2), nn.Conv3d(64, 2, 1), nn.Flatten())
+        layers += [nn.Conv3d(widths[-1], 64, 1), nn.BatchNorm3d(64), nn.ReLU(), nn.AdaptiveAvgPool3d(1)]
+        super().__init__(*layers, nn.Dropout(0.2), nn.Conv3d(64, heads, 1), nn.Flatten())
 
 
 class Predictors:

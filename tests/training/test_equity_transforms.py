@@ -1,0 +1,277 @@
+import copy
+import gc
+import pickle
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.data import DataLoader, Dataset, MetaTensor, list_data_collate
+from monai.transforms import Compose, LoadImaged, Orientationd, Spacingd
+
+import napari_countersynth as cs
+from countersynth_training.equity import (
+    Counterfactuald,
+    RandCounterfactualBatchd,
+    RandCounterfactuald,
+    Rebalanced,
+    transforms,
+)
+from countersynth_training.equity.deformation import Fields
+from countersynth_training.equity.field_cache import FieldCache, scan_key
+from countersynth_training.equity.groups import AgeGroups
+from countersynth_training.equity.top_up import TopUp
+from scans import stored_as, ventricle_voxels, world_points
+
+KEYS = ["image", "label"]
+LEFT, RIGHT = 3, 2**24 + 1  # float32 cannot hold the second
+
+
+def meta(data, affine):
+    return MetaTensor(torch.from_numpy(np.array(data))[None], affine=affine)
+
+
+def ventricles(scan):
+    x, y, z = np.moveaxis(world_points(scan), -1, 0)
+    dark = (scan.data < 55) & (np.abs(x) < 28) & (y > -30) & (y < 28) & (z > 8) & (z < 34)
+    return dark * np.where(x < 0, LEFT, RIGHT)
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    return {"cache_dir": tmp_path_factory.mktemp("fields")}
+
+
+@pytest.fixture(autouse=True)
+def alignments(subject, monkeypatch):
+    """Counts the scans whose fields are computed, and spares them the alignment, which they all share."""
+    scans = []
+
+    def aligned_already(scan, **options):
+        scans.append(scan)
+        return cs.Subject(scan, aligned=subject.aligned, **options)
+
+    monkeypatch.setattr(transforms, "Subject", aligned_already)
+    return scans
+
+
+@pytest.fixture
+def item(head):
+    return {"image": meta(head.data, head.affine), "label": meta(ventricles(head), head.affine), "age": 28, "sex": "M"}
+
+
+def test_a_loaded_file_gets_the_plugins_counterfactual(subject, head_file, monkeypatch):
+    monkeypatch.undo()
+    pipeline = Compose(
+        [LoadImaged("image", ensure_channel_first=True), RandCounterfactuald("image", 1, (70, 80), "swap")]
+    )
+    out = pipeline({"image": head_file, "age": "28", "sex": "male", "site": "north"})
+    assert 70 < out["age"] < 80
+    assert (out["sex"], out["site"], out["synthetic"], out["image"].meta["synthetic"]) == ("F", "north", True, True)
+    assert out["image"].meta["filename_or_obj"] == str(head_file)
+    np.testing.assert_allclose(out["image"].affine, subject.scan.affine)
+    expected = subject.counterfactual(out["age"], "F")
+    assert np.abs(out["image"][0].numpy() - expected.image).mean() < 0.03 * np.abs(expected.difference).mean()
+
+
+def test_labels_follow_the_image_and_the_input_is_left_alone(item, head, options):
+    before = copy.deepcopy(item)
+    item["float label"] = item["label"].clamp(max=7).float()
+    out = Counterfactuald(["label", "image", "float label"], age=80, **options)(item)
+    assert out["label"].dtype == torch.int64
+    assert out["label"].unique().tolist() == [0, LEFT, RIGHT]
+    assert torch.equal(out["float label"], out["label"].clamp(max=7).float())
+    labelled = out["label"][0].numpy() > 0
+    assert labelled.sum() > 1.5 * (item["label"] > 0).sum()
+    assert (out["image"][0].numpy()[labelled] < 65).mean() > 0.95
+    assert ventricle_voxels(out["image"][0].numpy(), head) > 1.5 * ventricle_voxels(head.data, head)
+    assert (item["age"], "synthetic" in item["image"].meta) == (28, False)
+    assert all(torch.equal(item[key], before[key]) for key in KEYS)
+
+
+@pytest.mark.parametrize("codes", ["LPS", "PSR", "ILA"])
+def test_each_key_is_warped_on_its_own_grid_in_any_orientation(item, head, options, codes):
+    older = Counterfactuald(KEYS, age=80, **options)
+    expected = older(item)
+    turned = stored_as(head, codes)
+    out = older(item | {"image": meta(turned.data, turned.affine)})
+    assert out["image"].shape[1:] == turned.data.shape
+    back = Orientationd(KEYS, "RAS", labels=None)(out)
+    np.testing.assert_allclose(back["image"], expected["image"], atol=0.5)
+    assert (back["label"] != expected["label"]).sum() < 5
+
+
+def test_a_coarser_label_map_and_an_lps_affine_land_in_the_same_place(item, head, options):
+    item["label"] = (item["label"] == LEFT).float()
+    older, coarsen = Counterfactuald(KEYS, age=80, **options), Spacingd("label", (3, 2, 2.5), mode="nearest")
+    expected, out = coarsen(older(item))["label"], older(coarsen(item))["label"]
+    assert 2 * (expected * out).sum() / (expected + out).sum() > 0.85
+    in_lps = meta(item["label"][0].numpy(), np.diag([-1, -1, 1, 1]) @ head.affine)
+    in_lps.meta["space"] = "LPS"
+    assert torch.equal(older(item | {"label": in_lps})["label"], older(item)["label"])
+
+
+def test_seeds_decide_the_draws_and_all_items_collate(item, options, alignments):
+    item |= {"age": torch.tensor(28), "sex": 1}
+
+    def drawn(seed):
+        augment = RandCounterfactuald("image", 0.5, (30, 40), ("F", "M"), sex_codes={0: "F", 1: "M"}, **options)
+        pipeline = Compose([augment]).set_random_state(seed)
+        return list_data_collate([pipeline(item) for _ in range(5)])
+
+    first, again, other = drawn(0), drawn(0), drawn(1)
+    assert torch.equal(first["image"], again["image"])
+    assert first["age"].tolist() == again["age"].tolist() != other["age"].tolist()
+    assert set(first["synthetic"].tolist()) == {True, False}
+    assert (first["age"] != 28).tolist() == first["synthetic"].tolist()
+    assert (first["age"][first["synthetic"]] % 1 > 0).all()
+    assert {*first["sex"].tolist(), *other["sex"].tolist()} == {0, 1}
+    assert all(torch.equal(image, item["image"]) for image in first["image"][~first["synthetic"]].as_tensor())
+    assert len(alignments) <= 1
+
+
+def test_forked_and_spawned_workers_agree_and_fill_one_cache(item):
+    augment, batches = RandCounterfactuald("image", 1, (60, 80)), []
+    for context in ("fork", "spawn"):
+        seeded = {"multiprocessing_context": context, "generator": torch.Generator().manual_seed(0)}
+        batches += DataLoader(Dataset([item] * 2, augment), num_workers=1, batch_size=2, **seeded)
+        assert len(list(augment.counterfactual.cache.folder.iterdir())) == 1
+    forked, spawned = batches
+    assert forked["age"].tolist() == spawned["age"].tolist()
+    assert forked["age"][0] != forked["age"][1]
+    assert torch.equal(forked["image"], spawned["image"])
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA"))]
+)
+def test_a_batch_gets_what_its_items_would(item, head, options, device):
+    mirrored = stored_as(head, "LAS")
+    other = {"image": meta(mirrored.data, mirrored.affine), "label": meta(ventricles(mirrored), mirrored.affine)}
+    items = [item | {"id": "a"}, item | other | {"id": "b", "age": 40}]
+    single = RandCounterfactuald(KEYS, 1, **options).set_random_state(3)
+    expected = list_data_collate([single(each) for each in items])
+    batch = list_data_collate(items)
+    batch |= {key: batch[key].to(device) for key in KEYS}
+    out = RandCounterfactualBatchd(KEYS, 1, **options).set_random_state(3)(batch)
+    assert (out["id"], out["sex"], out["image"].device.type) == (["a", "b"], expected["sex"], device)
+    np.testing.assert_allclose(out["age"], expected["age"], rtol=1e-6)
+    np.testing.assert_allclose(out["image"].cpu(), expected["image"], atol=0.1)
+    assert (out["label"].cpu() != expected["label"]).sum() < 5
+    assert torch.equal(out["image"].affine.cpu(), expected["image"].affine)
+    with pytest.raises(cs.InputError, match="RandCounterfactualBatchd"):
+        single(list_data_collate(items[:1]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "changes", "message"),
+    [
+        ({"age": (80, 60)}, {}, "low, high"),
+        ({"age": (60, 120)}, {}, "18 to 90"),
+        ({"prob": 50}, {}, "from 0 to 1"),
+        ({"mode": "cubic"}, {}, "mode must be"),
+        ({"age_key": "years"}, {}, "no 'years'"),
+        ({}, {"sex": 1}, "could mean either"),
+        ({}, {"age": float("nan")}, "not nan"),
+        ({}, {"image": torch.zeros(1, 8, 8, 8)}, "left cannot be told from right"),
+        ({}, {"image": MetaTensor(torch.zeros(20, 10, 10, 2))}, "channels first"),
+    ],
+)
+def test_bad_input_is_named(item, arguments, changes, message):
+    with pytest.raises(cs.InputError, match=message):
+        RandCounterfactuald("image", **{"prob": 1} | arguments)(item | changes)
+
+
+def test_a_patch_is_refused(item, monkeypatch):
+    monkeypatch.undo()
+    with pytest.raises(cs.InputError, match="before any cropping"):
+        Counterfactuald("image", age=70)(item | {"image": item["image"][:, 30:60, 30:60, 30:60]})
+
+
+def test_the_cache_keeps_the_most_recent_within_its_limit(tmp_path):
+    made = []
+
+    def get(cache, key):
+        return cache.get(key, lambda: made.append(key) or Fields(torch.full((250,), float(ord(key))), np.eye(4)))
+
+    (tmp_path / "mine.safetensors").write_bytes(bytes(5000))
+    cache = FieldCache(tmp_path, 3e-6)
+    assert [get(cache, key).velocities[0] for key in "abacab"] == [*map(ord, "abacab")]
+    assert made == ["a", "b", "c", "b"]
+    assert 5000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 8000
+    next(tmp_path.glob("b*")).write_bytes(b"damaged")
+    assert get(cache, "b").velocities[0] == ord("b")
+
+    temporary = FieldCache(None, 1)
+    folder, pickled = temporary.folder, pickle.dumps(temporary)
+    get(temporary, "a")
+    del temporary
+    gc.collect()
+    assert not folder.exists()
+    assert pickle.loads(pickled).folder != folder
+
+
+def test_any_change_to_a_scan_changes_its_key():
+    voxels, affine = torch.arange(6000.0).reshape(10, 20, 30), np.eye(4)
+    touched = voxels.clone()
+    touched[3, 4, 5] += 1
+    scans = [voxels, touched, *(voxels.flip(axis) for axis in range(3))]
+    keys = [scan_key(scan, affine, "") for scan in scans] + [
+        scan_key(voxels, -affine, ""),
+        scan_key(voxels, affine, "F"),
+    ]
+    assert len(set(keys)) == len(keys)
+    assert scan_key(voxels.mT.contiguous().mT, affine, "") == keys[0]
+
+
+@given(st.lists(st.tuples(st.floats(18, 90), st.sampled_from("FM"), st.booleans()), min_size=1, max_size=30))
+def test_a_top_up_evens_out_the_groups_and_keeps_what_may_not_change(rows):
+    people, ages = [dict(zip(("age", "sex", "ill"), row, strict=True)) for row in rows], AgeGroups()
+    top_up, rng = (
+        TopUp(people, ["ill", "age", "sex"], ["age", "sex"], ages, ages.spans(20, 80)),
+        np.random.default_rng(0),
+    )
+    epoch = [top_up.draw(index, rng) for index in range(len(top_up))]
+    assert epoch[: len(people)] == [(index, {}) for index in range(len(people))]
+    assert not any("ill" in changes for _, changes in epoch)
+    sizes = Counter(top_up.group_of(people[donor] | changes) for donor, changes in epoch)
+    assert len(sizes) == 6 * len({person["ill"] for person in people})
+    assert set(sizes.values()) == {max(Counter(map(top_up.group_of, people)).values())}
+
+
+def test_rebalancing_adds_fresh_counterfactuals_in_each_epoch(item, options):
+    rows = [item | {"id": name, "split": "train"} for name in "abc"]
+    subset = torch.utils.data.Subset(Dataset([*rows[:2], rows[2] | {"split": "test"}]), [0, 1])
+    train = Rebalanced(subset, KEYS, "age", age_edges=[60], transform=lambda x: x | {"last": x["age"]}, **options)
+    assert train.counts() == {"age under 60": 2, "age 60 and over": 0}
+    loader = torch.utils.data.DataLoader(train, batch_size=4, num_workers=1, multiprocessing_context="fork")
+    torch.manual_seed(0)
+    (first,), (second,) = loader, loader
+    assert first["synthetic"].tolist() == [False, False, True, True]
+    assert first["last"].tolist() == first["age"].tolist()
+    assert {*first["id"], *second["id"]} == {"a", "b"}
+    ages = [*first["age"][2:].tolist(), *second["age"][2:].tolist()]
+    assert len(set(ages)) == 4
+    assert 60 <= min(ages) < max(ages) < 76
+    assert (first["label"][2] > 0).sum() > 1.3 * (first["label"][0] > 0).sum()
+    torch.manual_seed(0)
+    assert next(iter(loader))["age"].tolist() == first["age"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("row", "arguments", "message"),
+    [
+        ({"split": "Test"}, {}, "test split"),
+        ({"age": None}, {}, "Item 1: The age"),
+        ({}, {"by": ["age", "site"]}, "'site'"),
+        ({}, {"change": "age"}, "'age under 40, sex F' is empty"),
+        ({}, {"by": "site"}, "must change something"),
+        ({}, {"age_edges": [85]}, "must lie between"),
+    ],
+)
+def test_rebalancing_refuses(row, arguments, message):
+    person = {"image": "never-read.nii", "age": 30, "sex": "M"}
+    with pytest.raises(cs.InputError, match=message):
+        Rebalanced(Dataset([person, person | row], LoadImaged("image")), "image", **arguments)

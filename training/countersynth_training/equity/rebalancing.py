@@ -1,0 +1,114 @@
+"""A training set whose small groups are topped up with fresh counterfactuals."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.transforms import apply_transform
+from monai.utils import ensure_tuple
+from torch.utils.data import Dataset, Subset
+
+from countersynth_training.equity.groups import AGE_EDGES, AgeGroups
+from countersynth_training.equity.items import Item, plain
+from countersynth_training.equity.top_up import TopUp
+from countersynth_training.equity.transforms import Counterfactuald
+from napari_countersynth.cohorts.table import split_name
+from napari_countersynth.errors import InputError
+from napari_countersynth.models.conditions import AGE, Continuous
+
+
+class Rebalanced(Dataset[Any]):
+    """Every item of a training set, and then counterfactuals until all its groups are as large as the largest.
+
+    Each read of an added item draws its donor and target afresh from torch's seed, which a DataLoader renews in each
+    worker and epoch. Donors come only from `dataset`, and one that holds items whose `split` is "test" is refused.
+
+    Args:
+        dataset: gives dictionaries of loaded volumes, with age and sex.
+        keys: the volumes to warp together.
+        by: the keys whose combinations make the groups: "age", "sex", and any others, such as a class label.
+        change: what a counterfactual may change. By default, age and sex where they are in `by`.
+        age_edges: the ages at which a new group starts.
+        age_range: the youngest and oldest target. By default, what the model was trained on.
+        transform: applied last, to real and added items alike.
+        people: each item's values without its volumes. By default a MONAI dataset's `data`, or else its items.
+        options: as for `Counterfactuald`.
+
+    Example:
+        >>> train = Rebalanced(Dataset(rows, LoadImaged("image")), "image", by=["age", "diagnosis"])  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        keys: KeysCollection,
+        by: str | Sequence[str] = ("age", "sex"),
+        *,
+        change: str | Sequence[str] | None = None,
+        age_edges: Sequence[float] = AGE_EDGES,
+        age_range: tuple[float, float] | None = None,
+        transform: Callable[..., Any] | None = None,
+        people: Sequence[Item] | None = None,
+        **options: Any,
+    ) -> None:
+        self.dataset, self.transform = dataset, transform
+        self.counterfactual = fixed = Counterfactuald(keys, **options)
+        names = {key: name for name, key in fixed.demographics.keys.items()}
+        by = [names.get(key, key) for key in ensure_tuple(by)]
+        changeable = [name for name in by if name in fixed.conditions]
+        change = changeable if change is None else [names.get(key, key) for key in ensure_tuple(change)]
+        if not change or set(change) - set(changeable):
+            raise InputError(
+                f"Counterfactuals must change something that is in `by` ({', '.join(by)}) and that the model can "
+                f"change ({', '.join(fixed.conditions)})."
+            )
+        people = _rows(dataset) if people is None else people
+        rows = [self._row(index, people[index], by) for index in range(len(people))]
+        if len(rows) != len(dataset):
+            raise InputError(f"There are {len(rows)} people for {len(dataset)} items. Give `people`, one for each.")
+        age_groups, spans = AgeGroups(age_edges), []
+        if "age" in change and isinstance(ages := fixed.conditions["age"], Continuous):
+            spans = age_groups.spans(*map(ages.checked, age_range or ages.trained_range or AGE.limits))
+        self.top_up = TopUp(rows, by, change, age_groups, spans)
+        if self.top_up.unreachable:
+            raise InputError(
+                f"The group '{self.top_up.describe(self.top_up.unreachable[0])}' is empty, and nobody can be changed "
+                f"into it by {' or '.join(change)}. Group by less, or let more change."
+            )
+
+    def __len__(self) -> int:
+        return len(self.top_up)
+
+    def __getitem__(self, index: int) -> Any:
+        rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+        donor, changes = self.top_up.draw(range(len(self))[index], rng)
+        item = self.counterfactual.changed(self.dataset[donor], changes)
+        return apply_transform(self.transform, item) if self.transform else item
+
+    def counts(self) -> dict[str, int]:
+        """How many real items each group has. Each is topped up to the largest of these."""
+        return {self.top_up.describe(group): size for group, size in self.top_up.sizes.items()}
+
+    def _row(self, index: int, item: Item, by: Sequence[str]) -> dict[str, Hashable]:
+        if split_name(str(item.get("split")).strip()) == "test":
+            raise InputError(f"Item {index} is in the test split, which is never rebalanced. Give the training set.")
+        read = self.counterfactual.demographics.read
+        try:
+            row = {name: read(item, name) for name in {*self.counterfactual.conditions, *by} & {"age", "sex"}}
+        except InputError as error:
+            raise InputError(f"Item {index}: {error}") from error
+        for name in set(by) - row.keys():
+            row[name] = value = plain(item.get(name))
+            if not isinstance(value, str | int | float) or value != value:
+                raise InputError(f"Item {index} needs one number or word as its '{name}', to be grouped by it.")
+        return row
+
+
+def _rows(dataset: Any) -> Sequence[Item]:
+    """Without loading any volume, where the dataset allows it."""
+    if isinstance(dataset, Subset):
+        whole = _rows(dataset.dataset)
+        return [whole[index] for index in dataset.indices]
+    return getattr(dataset, "data", dataset)

@@ -1,0 +1,100 @@
+"""Each subgroup's scores, as measured and under resampling.
+
+Resampling is by the Bayesian bootstrap over people, which never leaves a small subgroup empty. Confusion matrices
+also get Jeffreys's prior, so that five right out of five does not come with an interval of no width.
+"""
+
+import warnings
+
+import numpy as np
+from scipy import sparse
+from sklearn import metrics
+
+from countersynth_training.equity.predictions import Predictions
+from countersynth_training.evaluation.statistics import Estimate
+
+ACCURACY, PRECISION, RECALL, MAE = "balanced accuracy", "precision", "recall", "MAE"
+_RESAMPLES, _CHUNK = 2000, 100
+
+
+def estimate(values: np.ndarray) -> Estimate:
+    """The first of `values` is as measured, and the rest are its resamples."""
+    value, draws = float(values[0]), values[1:][np.isfinite(values[1:])]
+    if np.isnan(value) or not len(draws):
+        return Estimate(value, np.nan, np.nan)
+    low, high = np.quantile(draws, [0.025, 0.975]).tolist()
+    return Estimate(value, min(low, value), max(high, value))
+
+
+def subgroup_scores(table: Predictions, model: str) -> dict[str, np.ndarray]:
+    """By metric, (1 + resamples, subgroups), NaN where undefined. Models share resamples, so differences are paired."""
+    predicted, count, weights = table.models[model], len(table.group_names), _row_weights(table)
+    rows = (table.groups == group for group in range(count))
+    measured = [_measured(table, table.truth[its], predicted[its], weights[its]) for its in rows]
+    resampled = _resampled_classes(table, predicted) if table.classes else _resampled_errors(table, predicted)
+    scores = {name: np.vstack([[each[name] for each in measured], draws]) for name, draws in resampled.items()}
+    return {name: np.where(np.isnan(values[0]), np.nan, values) for name, values in scores.items()}
+
+
+def _measured(table: Predictions, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    if not table.classes:
+        return {MAE: metrics.mean_absolute_error(truth, predicted, sample_weight=weights)}
+    labels = list(range(len(table.classes))) if table.positive is None else [table.positive]
+    precision, recall, *_ = metrics.precision_recall_fscore_support(
+        truth, predicted, labels=labels, average="macro", sample_weight=weights, zero_division=np.nan
+    )
+    # It warns of subgroups that lack a class, which the audit names itself.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        accuracy = metrics.balanced_accuracy_score(truth, predicted, sample_weight=weights)
+    return {ACCURACY: accuracy, PRECISION: precision, RECALL: recall}
+
+
+def _row_weights(table: Predictions) -> np.ndarray:
+    return np.ones(len(table.people)) if table.runs is None else 1 / np.bincount(table.people)[table.people]
+
+
+def _resampled_sums(table: Predictions, cells: np.ndarray, count: int, values: np.ndarray | float) -> np.ndarray:
+    """(resamples, count): the weighted sum of `values` over each cell's rows.
+
+    scikit-learn would take a call for each resample, subgroup and metric, which is minutes for one report.
+    """
+    rng, rows = np.random.default_rng(0), len(cells)
+    summing = sparse.csr_array((_row_weights(table) * values, (np.arange(rows), cells)), shape=(rows, count))
+
+    def draw() -> np.ndarray:
+        weights = rng.exponential(size=(_CHUNK, table.people.max() + 1))[:, table.people]
+        if table.runs is not None:
+            runs = table.runs.max() + 1
+            weights *= runs * rng.dirichlet(np.ones(runs), _CHUNK)[:, table.runs]
+        return weights
+
+    return np.concatenate([draw() @ summing for _ in range(_RESAMPLES // _CHUNK)])
+
+
+def _resampled_errors(table: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:
+    count = len(table.group_names)
+    errors, sizes = (_resampled_sums(table, table.groups, count, x) for x in (np.abs(predicted - table.truth), 1.0))
+    people = np.array([len(np.unique(table.people[table.groups == group])) for group in range(count)])
+    return {MAE: np.where(people > 1, errors / sizes, np.nan)}
+
+
+def _resampled_classes(table: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:
+    classes = len(table.classes)
+    shape = (len(table.group_names), classes, classes)
+    cells = np.ravel_multi_index((table.groups, table.truth, predicted), shape)
+    counts = _resampled_sums(table, cells, int(np.prod(shape)), 1.0).reshape(-1, *shape)
+    is_true, is_predicted = counts[0].sum(2) > 0, counts[0].sum(1) > 0
+    prior = np.where(np.eye(classes, dtype=bool), 0.5, 0.5 / (classes - 1))
+    counts += np.random.default_rng(1).gamma(prior, size=counts.shape)
+    right = counts.diagonal(axis1=2, axis2=3)
+    reported = np.ones(classes, dtype=bool) if table.positive is None else np.arange(classes) == table.positive
+
+    def mean(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return (values * where).sum(-1) / where.sum(-1)
+
+    return {
+        ACCURACY: mean(right / counts.sum(3), is_true),
+        PRECISION: mean(right / counts.sum(2), is_predicted & reported),
+        RECALL: mean(right / counts.sum(3), is_true & reported),
+    }

@@ -1,0 +1,216 @@
+"""MONAI dictionary transforms that turn an item into its counterfactual."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor, decollate_batch, list_data_collate
+from monai.transforms import MapTransform, RandomizableTransform
+from monai.utils import ensure_tuple, ensure_tuple_rep
+
+from countersynth_training.equity.deformation import Fields, warped
+from countersynth_training.equity.field_cache import FieldCache, scan_key
+from countersynth_training.equity.items import SYNTHETIC, Demographics, Item, placed, plain, replaced
+from napari_countersynth.counterfactual.subject import Subject
+from napari_countersynth.errors import InputError
+from napari_countersynth.files import PathLike
+from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.models.bundle import ModelSource, load_model
+from napari_countersynth.models.conditions import AGE, SEX, Continuous, Setting, encode, target_setting
+
+_MODES = ("auto", "bilinear", "nearest")
+SWAP = "swap"
+
+
+class Counterfactuald(MapTransform):
+    """Warps an item's volumes to a given age or sex, each on its own grid, and updates its age and sex.
+
+    Args:
+        keys: the volumes to warp together. Each is a MetaTensor, with or without a first axis of channels.
+        age, sex: the target. Whatever is left out stays as it is.
+        mode: "bilinear", "nearest" or "auto", once or for each key. "auto" interpolates the T1 and whatever holds
+            fractions, and takes the nearest voxel in anything else, such as a label map.
+        source_key: the whole-brain T1 that decides the warp, in its first channel. By default "image" if that is
+            among `keys`, and otherwise the first of them.
+        model: a bundle. By default, the shipped one.
+        age_key, sex_key: where an item holds the person's own age in years, and sex.
+        sex_codes: what numbers for sex mean, such as {0: "F", 1: "M"}. The new sex is written in the same code.
+        cache_dir: keeps people's fields between runs. By default they go to a temporary folder.
+        cache_gb: the most that the cache may hold.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        age: float | None = None,
+        sex: str | None = None,
+        *,
+        mode: str | Sequence[str] = "auto",
+        source_key: Hashable | None = None,
+        model: ModelSource = None,
+        age_key: str = "age",
+        sex_key: str = "sex",
+        sex_codes: Mapping[Any, str] | None = None,
+        cache_dir: PathLike | None = None,
+        cache_gb: float = 4.0,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.modes = ensure_tuple_rep(mode, len(self.keys))
+        if not all(each in _MODES for each in self.modes):
+            raise InputError(f"The mode must be one of {', '.join(_MODES)}, not {mode}.")
+        self.source_key = source_key or ("image" if "image" in self.keys else self.keys[0])
+        self.model = load_model(model)
+        self.conditions = {condition.name: condition for condition in self.model.card.conditions}
+        if others := self.conditions.keys() - {"age", "sex"}:
+            raise InputError(f"Only models of age and sex can augment, and this one also needs {', '.join(others)}.")
+        self.changes = {name: self.checked(name, x) for name, x in (("age", age), ("sex", sex)) if x is not None}
+        self.demographics = Demographics(age_key, sex_key, sex_codes)
+        self.cache = FieldCache(cache_dir, cache_gb)
+        # A model that was made in memory has no hash in its card.
+        weights = b"".join(tensor.numpy().tobytes() for tensor in self.model.generator.state_dict().values())
+        self._model_key = hashlib.sha256(self.model.card.model_dump_json().encode() + weights).hexdigest()
+
+    def __call__(self, data: Item) -> dict[Hashable, Any]:
+        return self.changed(data, self.changes)
+
+    def checked(self, name: str, value: object) -> Any:
+        """A target that the model can reach."""
+        if name not in self.conditions:
+            raise InputError(f"This model cannot change {name}. It changes: {', '.join(self.conditions)}.")
+        return self.conditions[name].checked(value)
+
+    def own(self, item: Item) -> Setting:
+        return {name: self.demographics.read(item, name) for name in self.conditions}
+
+    def changed(self, item: Item, changes: Setting) -> dict[Hashable, Any]:
+        """A new item. With no `changes` its voxels are the same, and it has the same keys as a warped one."""
+        conditions, own = self.model.card.conditions, self.own(item)
+        target = target_setting(conditions, own, changes)
+        weights = np.subtract(encode(conditions, target), encode(conditions, own))
+        moves = bool(weights.any())
+        result = self.demographics.written(item, target)
+        result[SYNTHETIC] = moves or bool(plain(item.get(SYNTHETIC)))
+        volumes = {key: placed(item, key) for key in self.key_iterator(item)}
+        voxels = self._warped(item, own, weights, volumes) if moves and volumes else {}
+        for key, (original, _) in volumes.items():
+            result[key] = replaced(item[key], voxels.get(key, original), synthetic=moves)
+        return result
+
+    def _warped(
+        self, item: Item, own: Setting, weights: np.ndarray, volumes: Mapping[Hashable, tuple[torch.Tensor, np.ndarray]]
+    ) -> dict[Hashable, torch.Tensor]:
+        fields, modes = self._fields(item, own), dict(zip(self.keys, self.modes, strict=True))
+        grids = defaultdict(list)
+        for key, (voxels, affine) in volumes.items():
+            grids[voxels.shape[1:], voxels.device, affine.tobytes()].append(key)
+        results = {}
+        for keys in grids.values():
+            sharing, affine = [volumes[key][0] for key in keys], volumes[keys[0]][1]
+            nearest = [self._is_nearest(key, modes[key], volumes[key][0]) for key in keys]
+            results |= dict(
+                zip(keys, warped(fields.warp(weights, sharing[0][0], affine), sharing, nearest), strict=True)
+            )
+        return results
+
+    def _is_nearest(self, key: Hashable, mode: str, voxels: torch.Tensor) -> bool:
+        if mode != "auto" or key == self.source_key:
+            return mode == "nearest"
+        # LoadImaged gives label maps as floats, so their type does not tell.
+        return not voxels.is_floating_point() or torch.equal(voxels, voxels.round())
+
+    def _fields(self, item: Item, own: Setting) -> Fields:
+        if self.source_key not in item:
+            raise InputError(f"The item has no '{self.source_key}', the T1 that decides the warp.")
+        channels, affine = placed(item, self.source_key)
+        t1 = channels[0].float()
+
+        def make() -> Fields:
+            try:
+                scan = Scan(t1.cpu().numpy(), affine)
+                return Fields.of(Subject(scan, model=self.model, device=t1.device, **own))
+            except InputError as error:
+                name = item[self.source_key].meta.get("filename_or_obj", f"'{self.source_key}'")
+                raise InputError(f"{name}: {error} Counterfactuals must come before any cropping.") from error
+
+        return self.cache.get(scan_key(t1, affine, f"{own}{self._model_key}"), make)
+
+
+class RandCounterfactuald(RandomizableTransform, MapTransform):
+    """Warps an item's volumes to a random age or sex, and updates its age and sex.
+
+    Put it after loading and before any cropping or other random transform, so that each person's fields are computed
+    only once. Every item gains a `synthetic` key, which says whether it was warped.
+
+    Args:
+        keys: the volumes to warp together.
+        prob: the chance that an item is changed.
+        age: the range of years to draw from.
+        sex: "F", "M", "swap", or ("F", "M") to draw one. Whichever of `age` and `sex` is left out stays as it is.
+            With neither, both are drawn, from all that the model was trained on.
+        options: as for `Counterfactuald`.
+
+    Example:
+        >>> augment = RandCounterfactuald(["image", "label"], prob=0.5, age=(60, 85))  # doctest: +SKIP
+        >>> augment(LoadImaged(["image", "label"])({"image": t1, "label": seg, "age": 28, "sex": "M"}))["age"]
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        prob: float = 0.5,
+        age: tuple[float, float] | None = None,
+        sex: str | Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        if not 0 <= prob <= 1:
+            raise InputError(f"prob must be from 0 to 1, not {prob}.")
+        self.counterfactual = fixed = Counterfactuald(keys, **options)
+        MapTransform.__init__(self, keys, fixed.allow_missing_keys)
+        RandomizableTransform.__init__(self, prob)
+        if age is None and sex is None:
+            ages = fixed.conditions.get("age")
+            age = (ages.trained_range or ages.limits) if isinstance(ages, Continuous) else None
+            sex = SEX.levels if "sex" in fixed.conditions else None
+        self.ages = [] if age is None else [fixed.checked("age", end) for end in ensure_tuple(age)]
+        if age is not None and (len(self.ages) != 2 or self.ages[0] > self.ages[1]):
+            raise InputError(f"age must be (low, high), from {AGE.limits[0]:g} to {AGE.limits[1]:g}, not {age}.")
+        self.swap = sex == SWAP
+        sexes = SEX.levels if self.swap else () if sex is None else ensure_tuple(sex)
+        self.sexes = [fixed.checked("sex", each) for each in sexes]
+
+    def __call__(self, data: Item) -> dict[Hashable, Any]:
+        return self.counterfactual.changed(data, self._drawn(self.counterfactual.own(data)))
+
+    def _drawn(self, own: Setting) -> Setting:
+        self.randomize(None)
+        changes: Setting = {}
+        if self._do_transform and self.ages:
+            changes["age"] = float(self.R.uniform(*self.ages))
+        if self._do_transform and self.sexes:
+            changes["sex"] = str(self.R.choice([sex for sex in self.sexes if not (self.swap and sex == own["sex"])]))
+        return changes
+
+
+class RandCounterfactualBatchd(RandCounterfactuald):
+    """`RandCounterfactuald` for a batch from MONAI's DataLoader, on whichever device its volumes are.
+
+    Each item has its own draw, and gets what the unbatched transform would give it. Voxels stay on their device,
+    except that a person's first warp aligns a copy of their T1 on the CPU.
+    """
+
+    def __call__(self, data: Item) -> dict[Hashable, Any]:
+        fixed = self.counterfactual
+        volumes = [key for key in dict.fromkeys([*self.key_iterator(data), fixed.source_key]) if key in data]
+        for key in volumes:
+            if not (isinstance(data[key], MetaTensor) and data[key].is_batch):
+                raise InputError(f"'{key}' is not a batch with an affine for each item. Use monai.data.DataLoader.")
+        scalars = [key for key in (*fixed.demographics.keys.values(), SYNTHETIC) if key in data]
+        columns = {key: decollate_batch(data[key], detach=False) for key in volumes} | {k: data[k] for k in scalars}
+        rows = zip(*columns.values(), strict=True)
+        items = [RandCounterfactuald.__call__(self, dict(zip(columns, row, strict=True))) for row in rows]
+        return {**data, **list_data_collate(items)}
