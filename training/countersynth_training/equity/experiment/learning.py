@@ -21,7 +21,6 @@ from napari_countersynth.fields.sampling import sample
 
 _FEATURES = 64
 _HEAD_LAYERS = 3
-_TYPICAL_DEVIATION = 0.1
 _AGE_CENTRE, _AGE_SPREAD = 50.0, 15.0
 
 Example = tuple[Tensor, dict[str, Any]]
@@ -41,8 +40,6 @@ class Learner:
         by = (design.target, *design.attributes)
         self.top_up = TopUp([case.values for case in cases], by, change, bank.age_groups, bank.age_spans)
         self.groups = [group for group in self.top_up.sizes if group not in self.top_up.unreachable]
-        # Aligned brains are mostly alike, and a network learns faster from how each one differs.
-        self.mean_image = torch.stack([scans[REAL][:1] for scans in self.scans]).float().mean(0)
         torch.manual_seed(seed)
         layers = list(SFCN(self.settings.widths, heads=1))
         self.body, self.head = nn.Sequential(*layers[:-_HEAD_LAYERS]), nn.Sequential(*layers[-_HEAD_LAYERS:])
@@ -90,7 +87,7 @@ class Learner:
 
     def _outputs(self, images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Features (B, F), and outputs (B,)."""
-        batch = ((torch.stack(list(images)) - self.mean_image) / _TYPICAL_DEVIATION).to(self.device)
+        batch = torch.stack(list(images)).to(self.device)
         with autocast(self.settings.precision, self.device):
             features = self.body(batch.contiguous(memory_format=torch.channels_last_3d)).float()
         return features.flatten(1), self.head(features)[:, 0]

@@ -37,7 +37,8 @@ class Predictor(_Section, frozen=True):
     dro_step: PositiveFloat = 0.05
     """How fast group DRO moves weight towards the groups that do worst."""
     dro_l2: NonNegativeFloat = 0.01
-    cfnet_weight: NonNegativeFloat = 1.0
+    cfnet_weight: NonNegativeFloat = 0.1
+    """How much hiding the confounder counts. At 1, with small batches, the network does not learn its task."""
 
     @model_validator(mode="after")
     def _fits_the_grid(self) -> Self:
