@@ -83,6 +83,13 @@ def test_errors_get_their_usual_interval_and_repeated_people_do_not_narrow_it():
     assert repeated.people == {"sex F": 100, "sex M": 100}
 
 
+def test_intervals_of_small_groups_hold_the_true_error_about_95_times_in_100():
+    errors = np.random.default_rng(0).normal(size=(8, 100))
+    table = {"age": [50] * 800, "prediction": 50 + errors.ravel(), "site": np.tile(range(100), 8)}
+    scores = audit(table, "age", by="site").scores().values()
+    assert sum(score.low < np.sqrt(2 / np.pi) < score.high for score in scores) >= 90
+
+
 def test_a_typed_table_gives_what_a_clean_one_does(tmp_path):
     clean = [
         {"age": a, "sex": s, "guess": g}
@@ -102,6 +109,8 @@ def test_probabilities_need_a_threshold():
         audit(table, by="sex")
     scores = audit(table, by="sex", positive="AD", threshold=0.5).scores(metric="precision")
     assert [score.value for score in scores.values()] == [0.5, 1]
+    flags = table | {"truth": [1, 0, 1, 0], "prediction": np.array(table["prediction"]) >= 0.5}
+    assert audit(flags, by="sex").scores(metric="precision")["sex F"].value == 0.5
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from monai.utils import ensure_tuple
 
 from countersynth_training.equity import report
 from countersynth_training.equity.groups import AGE_EDGES, AgeGroups
 from countersynth_training.equity.index import holistic_equity_index
 from countersynth_training.equity.predictions import Predictions, Task, read_predictions
 from countersynth_training.equity.scoring import ACCURACY, MAE, estimate, subgroup_scores
+from countersynth_training.equity.values import listed
 from countersynth_training.evaluation.statistics import Estimate
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike
@@ -47,7 +47,7 @@ def audit(
         >>> result = audit("predictions.csv", "diagnosis", ["plain", "rebalanced"], by="age")  # doctest: +SKIP
         >>> result.worst("plain"), result.equity_index("rebalanced")  # doctest: +SKIP
     """
-    columns = truth, ensure_tuple(prediction), ensure_tuple(by), AgeGroups(age_edges)
+    columns = truth, listed(prediction), listed(by), AgeGroups(age_edges)
     options: dict[str, Any] = {"task": task, "positive": positive, "threshold": threshold, "sex_codes": sex_codes}
     return Audit(read_predictions(table, *columns, **options), Path(table) if isinstance(table, str | Path) else None)
 

@@ -8,6 +8,7 @@ import torch
 from monai.data import MetaTensor
 from monai.utils import MetaKeys, SpaceKeys
 
+from countersynth_training.equity.values import plain
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.orientation import RAS_FROM_LPS
 from napari_countersynth.models.conditions import AGE, SEX, Setting
@@ -56,12 +57,6 @@ class Demographics:
                 new = type(old)(new)
             changed[self.keys[name]] = new
         return changed
-
-
-def plain(value: Any) -> Any:
-    """A tensor or array of one element, as that element."""
-    is_array = isinstance(value, torch.Tensor | np.ndarray | np.generic)
-    return value.item() if is_array and np.prod(value.shape) == 1 else value
 
 
 def placed(item: Item, key: Hashable) -> tuple[torch.Tensor, np.ndarray]:

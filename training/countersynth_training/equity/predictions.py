@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from countersynth_training.equity.groups import AgeGroups
-from countersynth_training.equity.items import plain
+from countersynth_training.equity.values import plain
 from napari_countersynth.cohorts.table import Row, column_name, number, read_table, table_row
 from napari_countersynth.errors import InputError
 from napari_countersynth.models.conditions import SEX_SPELLINGS
@@ -19,7 +19,7 @@ from napari_countersynth.models.conditions import SEX_SPELLINGS
 Task = Literal["classification", "regression"]
 
 _MAX_CLASSES, _MAX_SUBGROUPS, _MAX_AGE = 20, 100, 125
-_POSITIVE_OF = {("0", "1"): "1", ("-1", "1"): "1", ("false", "true"): "true", ("no", "yes"): "yes"}
+_POSITIVE_OF = {("0", "1"): "1", ("-1", "1"): "1", ("no", "yes"): "yes"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +100,13 @@ def _rows(table: Any, key: str, sex_codes: Mapping[str, str]) -> list[Row]:
         if len({len(column) for column in columns.values()}) > 1:
             raise InputError(f"The columns differ in length: { {name: len(each) for name, each in columns.items()} }.")
         table = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    cells = ({str(heading): "" if x is None else str(plain(x)) for heading, x in row.items()} for row in table)
+    cells = ({str(heading): _cell(x) for heading, x in row.items()} for row in table)
     rows = (table_row(line, row, sex_codes) for line, row in enumerate(cells, start=1))
     return [row for row in rows if row.values]
+
+
+def _cell(value: object) -> str:
+    return "" if value is None or repr(value) == "<NA>" else str(plain(value))  # the latter is pandas's gap
 
 
 def _column(rows: Sequence[Row], heading: str) -> list[str]:
@@ -136,8 +140,8 @@ def _as_number(text: str) -> float | None:
 
 
 def _label(text: str) -> str:
-    """The same for "1" and "1.0", and for "AD" and "ad"."""
-    value = _as_number(text)
+    """The same for "1", "1.0" and "True", and for "AD" and "ad"."""
+    value = {"true": 1.0, "false": 0.0}.get(text.casefold(), _as_number(text))
     return text.casefold() if value is None else f"{value:.15g}"
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import apply_transform
-from monai.utils import ensure_tuple
 from torch.utils.data import Dataset, Subset
 
 from countersynth_training.equity.groups import AGE_EDGES, AgeGroups
-from countersynth_training.equity.items import Item, plain
+from countersynth_training.equity.items import Item
 from countersynth_training.equity.top_up import TopUp
 from countersynth_training.equity.transforms import Counterfactuald
+from countersynth_training.equity.values import listed, plain
 from napari_countersynth.cohorts.table import split_name
 from napari_countersynth.errors import InputError
 from napari_countersynth.models.conditions import AGE, Continuous
@@ -56,9 +56,9 @@ class Rebalanced(Dataset[Any]):
         self.dataset, self.transform = dataset, transform
         self.counterfactual = fixed = Counterfactuald(keys, **options)
         names = {key: name for name, key in fixed.demographics.keys.items()}
-        by = [names.get(key, key) for key in ensure_tuple(by)]
+        by = [names.get(key, key) for key in listed(by)]
         changeable = [name for name in by if name in fixed.conditions]
-        change = changeable if change is None else [names.get(key, key) for key in ensure_tuple(change)]
+        change = changeable if change is None else [names.get(key, key) for key in listed(change)]
         if not change or set(change) - set(changeable):
             raise InputError(
                 f"Counterfactuals must change something that is in `by` ({', '.join(by)}) and that the model can "

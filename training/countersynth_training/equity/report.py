@@ -26,6 +26,8 @@ class Section:
     title: str
     audit: "Audit"
     paragraphs: Sequence[str] = ()
+    focus: str | None = None
+    """The subgroup whose change is shown. By default, the base model's worst."""
 
 
 def shown(estimate: Estimate, sign: str = "") -> str:

@@ -7,7 +7,7 @@ also get Jeffreys's prior, so that five right out of five does not come with an 
 import warnings
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn import metrics
 
 from countersynth_training.equity.predictions import Predictions
@@ -75,7 +75,10 @@ def _resampled_errors(table: Predictions, predicted: np.ndarray) -> dict[str, np
     count = len(table.group_names)
     errors, sizes = (_resampled_sums(table, table.groups, count, x) for x in (np.abs(predicted - table.truth), 1.0))
     people = np.array([len(np.unique(table.people[table.groups == group])) for group in range(count)])
-    return {MAE: np.where(people > 1, errors / sizes, np.nan)}
+    # In a small group the bootstrap is too sure of itself, so its spread is widened to Student's. One person has none.
+    widening = stats.t.ppf(0.975, people - 1) / stats.norm.ppf(0.975) * np.sqrt((people + 1) / (people - 1).clip(1))
+    means = errors / sizes
+    return {MAE: (means.mean(0) + (means - means.mean(0)) * widening).clip(0)}
 
 
 def _resampled_classes(table: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:

@@ -14,7 +14,8 @@ from monai.utils import ensure_tuple, ensure_tuple_rep
 
 from countersynth_training.equity.deformation import Fields, warped
 from countersynth_training.equity.field_cache import FieldCache, scan_key
-from countersynth_training.equity.items import SYNTHETIC, Demographics, Item, placed, plain, replaced
+from countersynth_training.equity.items import SYNTHETIC, Demographics, Item, placed, replaced
+from countersynth_training.equity.values import plain
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike

@@ -10,7 +10,7 @@ from countersynth_training.counterfactual.trainer import MODEL_FOLDER
 from countersynth_training.equity import report
 from countersynth_training.equity.auditing import Audit
 from countersynth_training.equity.experiment.bank import COUNTERSYNTH, ELASTIC, LGAN, REAL
-from countersynth_training.equity.experiment.designs import DESIGNS
+from countersynth_training.equity.experiment.designs import DESIGNS, OLDER, YOUNGER
 from countersynth_training.equity.experiment.generators import CONDITIONS, run_folder
 from countersynth_training.equity.experiment.study import Study, Trial
 from countersynth_training.equity.predictions import Predictions
@@ -37,7 +37,8 @@ def sections(study: Study) -> Iterator[report.Section]:
             scored = sum(audit.people.values())
             paragraphs = [f"Seeds: {len(rounds)}. Each trains on about {size:.0f} people; {scored} are scored in all."]
             paragraphs += _gap(audit) if design.minority == "M" else []
-            yield report.Section(f"{design.title}: {percent}% {design.share_of}", audit, paragraphs)
+            scarce = {YOUNGER: audit.groups[0], OLDER: audit.groups[-1], "M": "men", None: None}[design.minority]
+            yield report.Section(f"{design.title}: {percent}% {design.share_of}", audit, paragraphs, scarce)
 
 
 def _predictions(study: Study, rounds: Sequence[Sequence[Trial]]) -> Predictions:
