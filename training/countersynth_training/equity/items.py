@@ -48,7 +48,7 @@ class Demographics:
         changed = dict(item)
         for name, value in setting.items():
             old = item[self.keys[name]]
-            new = self._codes.get(value, value)
+            new: Any = self._codes.get(value, value)
             if isinstance(old, torch.Tensor):
                 new = torch.full_like(old, new, dtype=None if old.is_floating_point() or name == "sex" else torch.float)
             elif isinstance(old, np.ndarray) and not isinstance(new, str):

@@ -109,7 +109,7 @@ class Counterfactuald(MapTransform):
         grids = defaultdict(list)
         for key, (voxels, affine) in volumes.items():
             grids[voxels.shape[1:], voxels.device, affine.tobytes()].append(key)
-        results = {}
+        results: dict[Hashable, torch.Tensor] = {}
         for keys in grids.values():
             sharing, affine = [volumes[key][0] for key in keys], volumes[keys[0]][1]
             nearest = [self._is_nearest(key, modes[key], volumes[key][0]) for key in keys]

@@ -96,7 +96,8 @@ class Bank:
         self, kind: str, person: Person, view: Callable[[Grid], Tensor], targets: Sequence[Setting]
     ) -> Callable[[Setting], tuple[Grid, Tensor]]:
         """Each generator runs once, on the scan without lesions. To change age and sex, their outputs are added."""
-        outputs, grid = {}, STANDARD_GRID
+        outputs: dict[tuple[str, object], Tensor] = {}
+        grid = STANDARD_GRID
         for name in CONDITIONS if targets else ():
             generator = _model(run_folder(self.out, kind, name) / MODEL_FOLDER).generator
             grid, values = generator.grid, list(dict.fromkeys(target[name] for target in targets if name in target))
