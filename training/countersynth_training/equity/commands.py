@@ -6,7 +6,7 @@ from pathlib import Path
 from napari_countersynth.commands import list_left_out, sex_codes
 from napari_countersynth.errors import InputError
 
-_PERCENTS, _SEEDS = (0, 10, 25), 12
+_PERCENTS, _SEEDS = (0, 10, 25), 16
 
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -116,7 +116,7 @@ def _column(rows: Sequence[Row], heading: str) -> list[str]:
         present = dict.fromkeys(column for row in rows for column in row.values)
         raise InputError(f"The table has no column '{heading}' with values. It has: {', '.join(present)}.")
     if lines:
-        raise InputError(f"Line {lines[0]} has no {heading} ({len(lines)} lines in all). Fill in or remove those.")
+        raise InputError(f"Line {lines[0]} has no {heading}. Fill in or remove such lines ({len(lines)} in all).")
     return [row.values[name] for row in rows]
 
 
