@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from countersynth_training.equity import commands as equity
 from countersynth_training.federated.deployment import commands as deployment
 from countersynth_training.stripping import commands as stripping
 from countersynth_training.translation import commands as translation
@@ -73,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     translation.add_commands(commands)
     deployment.add_commands(commands)
     stripping.add_commands(commands)
+    equity.add_commands(commands)
     return parser
 
 
