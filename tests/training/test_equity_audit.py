@@ -69,6 +69,13 @@ def test_a_small_perfect_group_gets_jeffreyss_interval_and_a_missing_class_is_na
     assert "lack a class" in str(result)
 
 
+def test_one_more_right_answer_is_not_distinguishable_from_noise():
+    truth = [0, 1] * 20
+    table = {"truth": truth, "old": [1, *truth[1:]], "new": truth, "site": [*"aabb"] * 10}
+    change = audit(table, prediction=["old", "new"], by="site").change("new", "site a")
+    assert change.low < 0 < change.value == pytest.approx(0.05)
+
+
 def test_errors_get_their_usual_interval_and_repeated_people_do_not_narrow_it():
     rng = np.random.default_rng(0)
     age, sex = rng.integers(20, 80, 200), np.array(["F", "M"] * 100)

@@ -31,7 +31,7 @@ def subgroup_scores(table: Predictions, model: str) -> dict[str, np.ndarray]:
     predicted, count, weights = table.models[model], len(table.group_names), _row_weights(table)
     rows = (table.groups == group for group in range(count))
     measured = [_measured(table, table.truth[its], predicted[its], weights[its]) for its in rows]
-    resampled = _resampled_classes(table, predicted) if table.classes else _resampled_errors(table, predicted)
+    resampled = _resampled_classes(table, model) if table.classes else _resampled_errors(table, predicted)
     scores = {name: np.vstack([[each[name] for each in measured], draws]) for name, draws in resampled.items()}
     return {name: np.where(np.isnan(values[0]), np.nan, values) for name, values in scores.items()}
 
@@ -81,14 +81,15 @@ def _resampled_errors(table: Predictions, predicted: np.ndarray) -> dict[str, np
     return {MAE: (means.mean(0) + (means - means.mean(0)) * widening).clip(0)}
 
 
-def _resampled_classes(table: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:
+def _resampled_classes(table: Predictions, model: str) -> dict[str, np.ndarray]:
     classes = len(table.classes)
     shape = (len(table.group_names), classes, classes)
-    cells = np.ravel_multi_index((table.groups, table.truth, predicted), shape)
+    cells = np.ravel_multi_index((table.groups, table.truth, table.models[model]), shape)
     counts = _resampled_sums(table, cells, int(np.prod(shape)), 1.0).reshape(-1, *shape)
     is_true, is_predicted = counts[0].sum(2) > 0, counts[0].sum(1) > 0
     prior = np.where(np.eye(classes, dtype=bool), 0.5, 0.5 / (classes - 1))
-    counts += np.random.default_rng(1).gamma(prior, size=counts.shape)
+    # Each model draws its own, or one person on whom two models differ would make the difference certain.
+    counts += np.random.default_rng(1 + list(table.models).index(model)).gamma(prior, size=counts.shape)
     right = counts.diagonal(axis1=2, axis2=3)
     reported = np.ones(classes, dtype=bool) if table.positive is None else np.arange(classes) == table.positive
 
