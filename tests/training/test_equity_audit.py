@@ -29,6 +29,7 @@ def test_the_index_follows_the_papers_formula():
     assert errors == pytest.approx((1.27 / 8.29 + 1.25 / 5.14) / 2)
     assert holistic_equity_index([0.51, 0.51], [1.0, 0.5]) < 0
     assert holistic_equity_index([1.0, 0.5], [0.6, 0.5]) is None
+    assert holistic_equity_index([0.1 + 0.2, 0.9], [0.3, 0.5]) is None
     assert holistic_equity_index([0.4, 0.9], [0.9, 0.5]) is None
     assert holistic_equity_index([1, 6], [3, 5], lower_is_better=True) is None
 
@@ -67,6 +68,29 @@ def test_a_small_perfect_group_gets_jeffreyss_interval_and_a_missing_class_is_na
     assert recall["site a"] == pytest.approx((1, stats.beta(5.5, 0.5).ppf(0.025), 1), abs=0.03)
     assert np.isnan(recall["site b"]).all()
     assert "lack a class" in str(result)
+
+
+@pytest.mark.parametrize("rows_each", [1, 20])
+@pytest.mark.parametrize("corrected", [0, 1, 2, 8])
+def test_a_change_is_as_sure_as_jeffreyss_test_of_the_people_who_changed(corrected, rows_each):
+    truth, place = np.tile([0, 1], 40), np.arange(80)
+    wrong = (truth == 1) & (place < 20)
+    models = {"old": truth ^ wrong, "new": truth ^ (wrong & (place >= 2 * corrected))}
+    table = {"id": place, "site": place // 40, "truth": truth, **models}
+    result = audit({name: np.tile(its, rows_each) for name, its in table.items()}, prediction=[*models], by="site")
+    losses = (result.resampled("new") < result.resampled("old"))[1:, 0].mean()
+    recall_losses = (result.resampled("new", "recall") < result.resampled("old", "recall"))[1:, 0].mean()
+    assert recall_losses == pytest.approx(stats.beta(corrected + 0.5, 0.5).cdf(0.5), abs=0.03)
+    assert (losses < 0.025) == (result.change("new", "site 0").low > 0) == (corrected == 8)
+    assert result.scores("new", "recall")["site 1"].low == pytest.approx(stats.beta(20.5, 0.5).ppf(0.025), abs=0.02)
+
+
+def test_columns_as_dictionaries_and_a_rounded_negative_zero_are_read_by_value():
+    table = {"truth": [1, 0, 1, 0], "prediction": np.round([0.9, -0.2, 0.1, 0.2]), "site": [*"aabb"]}
+    by_row = {name: dict(enumerate(column)) for name, column in table.items()}
+    assert [score.value for score in audit(by_row, by="site").scores().values()] == [1, 0.5]
+    with pytest.raises(InputError, match="no positive class or threshold"):
+        audit(table | {"truth": [0.5, 1, 2, 3]}, by="site", threshold=0.5)
 
 
 def test_errors_get_their_usual_interval_and_repeated_people_do_not_narrow_it():

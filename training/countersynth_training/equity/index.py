@@ -28,7 +28,7 @@ def holistic_equity_index(new: Scores, base: Scores, *, lower_is_better: bool = 
     sign = -1 if lower_is_better else 1
     worst_after, worst_before = (sign * scores for scores in (after, before))
     local = worst_after.min() - worst_before.min()
-    if local <= 0:
+    if local <= 1e-12 * before.max():  # equal scores can differ by rounding
         return None
     if not worst_before.min():
         raise InputError("The base model's worst score is 0, and a gain relative to that has no size.")

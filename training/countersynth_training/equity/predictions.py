@@ -72,6 +72,8 @@ def read_predictions(
 
     labels = [label(text) for text in _column(rows, truth)]
     if (task or _task(labels, truth)) == "regression":
+        if positive is not None or threshold is not None:
+            raise InputError(f"'{truth}' is scored as a regression, which has no positive class or threshold.")
         models = {name: _numbers(rows, name) for name in predictions}
         return Predictions(_numbers(rows, truth), models, groups, names, people, notes=notes)
     classes = sorted(set(labels))
@@ -95,8 +97,9 @@ def _rows(table: Any, key: str, sex_codes: Mapping[str, str]) -> list[Row]:
     """Of a file, a DataFrame, a dictionary of columns or a list of rows."""
     if isinstance(table, str | os.PathLike):
         return read_table(Path(table).expanduser(), sex_codes, key=key)
-    if hasattr(table, "keys"):
-        columns = {heading: list(table[heading]) for heading in table}
+    if hasattr(table, "items"):
+        # DataFrame.to_dict() gives each column as a dictionary, by row.
+        columns = {name: list(its.values() if isinstance(its, Mapping) else its) for name, its in table.items()}
         if len({len(column) for column in columns.values()}) > 1:
             raise InputError(f"The columns differ in length: { {name: len(each) for name, each in columns.items()} }.")
         table = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
@@ -140,9 +143,9 @@ def _as_number(text: str) -> float | None:
 
 
 def _label(text: str) -> str:
-    """The same for "1", "1.0" and "True", and for "AD" and "ad"."""
+    """The same for "1", "1.0" and "True", for "0" and "-0.0", and for "AD" and "ad"."""
     value = {"true": 1.0, "false": 0.0}.get(text.casefold(), _as_number(text))
-    return text.casefold() if value is None else f"{value:.15g}"
+    return text.casefold() if value is None else f"{value:z.15g}"
 
 
 def _task(labels: Sequence[str], truth: str) -> Task:

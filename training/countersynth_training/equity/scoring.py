@@ -31,7 +31,7 @@ def subgroup_scores(table: Predictions, model: str) -> dict[str, np.ndarray]:
     predicted, count, weights = table.models[model], len(table.group_names), _row_weights(table)
     rows = (table.groups == group for group in range(count))
     measured = [_measured(table, table.truth[its], predicted[its], weights[its]) for its in rows]
-    resampled = _resampled_classes(table, predicted) if table.classes else _resampled_errors(table, predicted)
+    resampled = _resampled_classes(table, model) if table.classes else _resampled_errors(table, predicted)
     scores = {name: np.vstack([[each[name] for each in measured], draws]) for name, draws in resampled.items()}
     return {name: np.where(np.isnan(values[0]), np.nan, values) for name, values in scores.items()}
 
@@ -81,14 +81,37 @@ def _resampled_errors(table: Predictions, predicted: np.ndarray) -> dict[str, np
     return {MAE: (means.mean(0) + (means - means.mean(0)) * widening).clip(0)}
 
 
-def _resampled_classes(table: Predictions, predicted: np.ndarray) -> dict[str, np.ndarray]:
-    classes = len(table.classes)
+def _prior(table: Predictions, model: str) -> np.ndarray:
+    """(resamples, subgroups, true, predicted): half a person who is classed rightly, and half a one who is not.
+
+    The other models get right the half whom the base gets wrong, and the reverse. That is Jeffreys's prior for paired
+    outcomes, without which one corrected prediction would be a gain in every resample.
+    """
+    rng, classes = np.random.default_rng(1), len(table.classes)
+    shape = (_RESAMPLES, len(table.group_names), classes)
+    halves = rng.gamma(0.5, size=(2, *shape)) * _person_weights(table)
+    right, wrong = halves if model == next(iter(table.models)) else halves[::-1]
+    mistakes = wrong[..., None] * rng.dirichlet(np.full(classes - 1, 0.5 / (classes - 1)), shape)
+    prior, diagonal = np.empty((*shape, classes)), np.eye(classes, dtype=bool)
+    prior[..., diagonal], prior[..., ~diagonal] = right, mistakes.reshape(*shape[:2], -1)
+    return prior
+
+
+def _person_weights(table: Predictions) -> np.ndarray:
+    """(subgroups, true class): how many rows a person counts for, so that repeated rows do not drown the prior."""
+    shape = (len(table.group_names), len(table.classes))
+    cells = np.ravel_multi_index((table.groups, table.truth), shape)
+    weights = sparse.csr_array((_row_weights(table), (table.people, cells)), (table.people.max() + 1, np.prod(shape)))
+    return (weights.power(2).sum(0) / weights.sum(0).clip(1)).clip(1).reshape(shape)
+
+
+def _resampled_classes(table: Predictions, model: str) -> dict[str, np.ndarray]:
+    predicted, classes = table.models[model], len(table.classes)
     shape = (len(table.group_names), classes, classes)
     cells = np.ravel_multi_index((table.groups, table.truth, predicted), shape)
     counts = _resampled_sums(table, cells, int(np.prod(shape)), 1.0).reshape(-1, *shape)
     is_true, is_predicted = counts[0].sum(2) > 0, counts[0].sum(1) > 0
-    prior = np.where(np.eye(classes, dtype=bool), 0.5, 0.5 / (classes - 1))
-    counts += np.random.default_rng(1).gamma(prior, size=counts.shape)
+    counts += _prior(table, model)
     right = counts.diagonal(axis1=2, axis2=3)
     reported = np.ones(classes, dtype=bool) if table.positive is None else np.arange(classes) == table.positive
 
