@@ -3,13 +3,14 @@ import gc
 import pickle
 from collections import Counter
 
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.data import DataLoader, Dataset, MetaTensor, list_data_collate
-from monai.transforms import Compose, LoadImaged, Orientationd, Spacingd
+from monai.transforms import Compose, LoadImaged, Orientationd, RandGaussianNoised, Spacingd
 
 import napari_countersynth as cs
 from countersynth_training.equity import (
@@ -69,7 +70,12 @@ def test_a_loaded_file_gets_the_plugins_counterfactual(subject, head_file, monke
     )
     out = pipeline({"image": head_file, "age": "28", "sex": "male", "site": "north"})
     assert 70 < out["age"] < 80
-    assert (out["sex"], out["site"], out["synthetic"], out["image"].meta["synthetic"]) == ("F", "north", True, True)
+    assert (out["sex"], out["site"], out["synthetic"], out["image"].meta["synthetic"]) == (
+        "female",
+        "north",
+        True,
+        True,
+    )
     assert out["image"].meta["filename_or_obj"] == str(head_file)
     np.testing.assert_allclose(out["image"].affine, subject.scan.affine)
     expected = subject.counterfactual(out["age"], "F")
@@ -176,12 +182,73 @@ def test_a_batch_gets_what_its_items_would(item, head, options, device):
         ({}, {"sex": 1}, "could mean either"),
         ({}, {"age": float("nan")}, "not nan"),
         ({}, {"image": torch.zeros(1, 8, 8, 8)}, "left cannot be told from right"),
-        ({}, {"image": MetaTensor(torch.zeros(20, 10, 10, 2))}, "channels first"),
+        ({}, {"image": MetaTensor(torch.zeros(20, 30, 10, 2))}, "channels first"),
     ],
 )
 def test_bad_input_is_named(item, arguments, changes, message):
     with pytest.raises(cs.InputError, match=message):
         RandCounterfactuald("image", **{"prob": 1} | arguments)(item | changes)
+
+
+def test_a_4d_file_needs_its_channels_first(item, tmp_path):
+    nib.Nifti1Image(np.zeros((10, 12, 10, 6), np.float32), np.eye(4)).to_filename(tmp_path / "maps.nii")
+    keep, row = Counterfactuald(["image", "maps"]), item | {"maps": tmp_path / "maps.nii"}
+    assert keep(LoadImaged("maps", ensure_channel_first=True)(row))["maps"].shape == (6, 10, 12, 10)
+    with pytest.raises(cs.InputError, match="channels first"):
+        keep(LoadImaged("maps")(row))
+
+
+def test_labels_with_a_background_of_nan_or_of_any_integer_type_stay_labels(item, options):
+    labels = item["label"].clamp(max=7)
+    maps = {"gaps": labels.float().masked_fill(labels == 0, torch.nan), "unsigned": labels.to(torch.uint16)}
+    maps["contrast"] = item["image"].round().clamp(min=0).to(torch.uint16)
+    modes = ["auto", "auto", "auto", "bilinear"]
+    out = Counterfactuald(["image", *maps], age=80, mode=modes, **options)(item | maps)
+    assert out["unsigned"].dtype == out["contrast"].dtype == torch.uint16
+    np.testing.assert_allclose(out["contrast"].float(), out["image"].clamp(min=0), atol=3)
+    assert out["gaps"].nan_to_num().unique().tolist() == [0, LEFT, 7]
+    assert torch.equal(out["gaps"].nan_to_num(), out["unsigned"].float())
+
+
+@pytest.mark.parametrize(("woman", "man"), [("F", "M"), ("f", "m"), ("Female", "Male"), ("WOMAN", "MAN"), (0.0, 1.0)])
+def test_sex_is_written_as_it_was_given(woman, man):
+    codes = None if isinstance(man, str) else {0: "F", 1: "M"}
+    to_man = Counterfactuald("image", sex="M", sex_codes=codes, allow_missing_keys=True)
+    assert [repr(to_man({"age": 30, "sex": sex})["sex"]) for sex in (woman, man)] == [repr(man)] * 2
+
+
+def test_torchs_own_loader_draws_afresh_in_each_worker_and_epoch():
+    def two_epochs(dataset, key):
+        torch.manual_seed(0)
+        loader = torch.utils.data.DataLoader(dataset, num_workers=2, multiprocessing_context="fork")
+        return [batch[key].item() for _ in range(2) for batch in loader]
+
+    rows = [{"age": 30, "sex": sex, "noise": torch.zeros(1)} for sex in "FM"]
+    augmented = Dataset(rows, Compose([RandCounterfactuald("image", 1, (60, 80), allow_missing_keys=True)]))
+    ages = two_epochs(augmented, "age")
+    assert (len(set(ages)), two_epochs(augmented, "age")) == (4, ages)
+    noise = RandGaussianNoised("noise", prob=1)
+    assert (
+        len(set(two_epochs(Rebalanced(rows, "image", "sex", transform=noise, allow_missing_keys=True), "noise"))) == 4
+    )
+
+
+def test_rebalancing_reads_any_torch_dataset_and_finds_test_items_that_people_leaves_out():
+    class Own(list):
+        data = ("a.nii", "b.nii")
+
+    people = [{"age": 30, "sex": sex} for sex in "FM"]
+    assert Rebalanced(Own(people), "image", "sex").counts() == {"sex F": 1, "sex M": 1}
+    with pytest.raises(cs.InputError, match="must be a dictionary"):
+        Rebalanced([("a.nii", 30)], "image", "sex")
+    with pytest.raises(cs.InputError, match="test split"):
+        Rebalanced([person | {"split": "test"} for person in people], "image", "sex", people=people)[0]
+
+
+def test_a_label_map_that_is_listed_first_is_not_taken_for_the_t1(item):
+    row = {"tissues": (item["image"] / 50).round(), "t1": item["image"], "age": 28, "sex": "M"}
+    with pytest.raises(cs.InputError, match="'tissues' has too few values to be a T1"):
+        Counterfactuald(["tissues", "t1"], age=80)(row)
 
 
 def test_a_patch_is_refused(item, monkeypatch):

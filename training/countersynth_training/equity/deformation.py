@@ -12,6 +12,9 @@ from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.counterfactual.warp import Deformable, Warp
 from napari_countersynth.fields.sampling import sample, unit_from_voxel
 
+# torch can hold these types, which label maps are often stored in, but cannot index them.
+_INDEXABLE = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
+
 
 @dataclass(frozen=True, eq=False)
 class Fields:
@@ -37,7 +40,8 @@ class Fields:
 
 def warped(warp: Warp, volumes: Sequence[Tensor], nearest: Sequence[bool]) -> list[Tensor]:
     """Copies of `volumes` (C, X, Y, Z), each of its own type. They share the work of the flow."""
-    volumes = [volume.contiguous() for volume in volumes]
+    types = [volume.dtype for volume in volumes]
+    volumes = [volume.to(_INDEXABLE.get(volume.dtype, volume.dtype)).contiguous() for volume in volumes]
     results = [volume.clone() for volume in volumes]
     sources = [volume if is_nearest else volume.float() for volume, is_nearest in zip(volumes, nearest, strict=True)]
     for box, pull in warp.pulls():
@@ -50,7 +54,7 @@ def warped(warp: Warp, volumes: Sequence[Tensor], nearest: Sequence[bool]) -> li
             values = (values if result.is_floating_point() else values.round()).to(result.dtype)
             # Rounding in the coordinates would otherwise alter voxels that stay where they are.
             result[:, *box] = torch.where(pull.abs().sum(0) > 0, values, result[:, *box])
-    return results
+    return [result.to(its_type) for result, its_type in zip(results, types, strict=True)]
 
 
 def _linear(volume: Tensor, voxels: Tensor) -> Tensor:

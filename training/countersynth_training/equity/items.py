@@ -16,6 +16,7 @@ from napari_countersynth.models.conditions import AGE, SEX, Setting
 Item = Mapping[Hashable, Any]
 SYNTHETIC = "synthetic"
 """The key, in an item and in its volumes' metadata, that says whether they were warped."""
+_SEX_WORDS = ({"F": "f", "M": "m"}, {"F": "female", "M": "male"}, {"F": "woman", "M": "man"})
 
 
 class Demographics:
@@ -53,10 +54,24 @@ class Demographics:
                 new = torch.full_like(old, new, dtype=None if old.is_floating_point() or name == "sex" else torch.float)
             elif isinstance(old, np.ndarray) and not isinstance(new, str):
                 new = np.full_like(old, new, dtype=None if old.dtype.kind == "f" or name == "sex" else float)
-            elif isinstance(old, np.floating) and not isinstance(new, str):
+            elif isinstance(old, float | np.floating) and not isinstance(new, str):
                 new = type(old)(new)
+            elif name == "sex" and isinstance(old, str) and not self._codes:
+                new = _spelled_like(old, value)
             changed[self.keys[name]] = new
         return changed
+
+
+def _spelled_like(old: str, sex: str) -> str:
+    """So that a later `item["sex"] == "male"` still holds for men."""
+    word = next(words[sex] for words in _SEX_WORDS if old.strip().casefold() in words.values())
+    return word.upper() if old.isupper() else word if old.islower() else word.title()
+
+
+def _has_channels_last(volume: MetaTensor) -> bool:
+    """As a 4D file is loaded without `ensure_channel_first`, or by a first axis far too long for channels."""
+    shape, in_file = tuple(volume.shape), tuple(volume.meta.get(MetaKeys.SPATIAL_SHAPE, ()))
+    return len(shape) == 4 and (shape[:3] == in_file != shape[1:] or shape[0] > 8 * shape[3])
 
 
 def placed(item: Item, key: Hashable) -> tuple[torch.Tensor, np.ndarray]:
@@ -70,7 +85,7 @@ def placed(item: Item, key: Hashable) -> tuple[torch.Tensor, np.ndarray]:
     shape = tuple(volume.shape)
     if volume.is_batch:
         raise InputError(f"'{key}' is a batch {shape}. Use RandCounterfactualBatchd for those.")
-    if len(shape) not in (3, 4) or min(shape[-3:]) < 2 or (len(shape) == 4 and shape[0] > max(shape[1:])):
+    if len(shape) not in (3, 4) or min(shape[-3:]) < 2 or _has_channels_last(volume):
         raise InputError(f"'{key}' has the shape {shape}, and must be 3D with any channels first: EnsureChannelFirstd.")
     if volume.pending_operations:
         raise InputError(f"'{key}' has lazy operations pending. Put ApplyPendingd before this transform.")

@@ -1,11 +1,13 @@
 """A training set whose small groups are topped up with fresh counterfactuals."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from monai.config import KeysCollection
+from monai.data import Dataset as MonaiDataset
+from monai.data.utils import set_rnd
 from monai.transforms import apply_transform
 from torch.utils.data import Dataset, Subset
 
@@ -14,6 +16,7 @@ from countersynth_training.equity.items import Item
 from countersynth_training.equity.top_up import TopUp
 from countersynth_training.equity.transforms import Counterfactuald
 from countersynth_training.equity.values import listed, plain
+from countersynth_training.equity.workers import worker_seed
 from napari_countersynth.cohorts.table import split_name
 from napari_countersynth.errors import InputError
 from napari_countersynth.models.conditions import AGE, Continuous
@@ -54,6 +57,7 @@ class Rebalanced(Dataset[Any]):
         **options: Any,
     ) -> None:
         self.dataset, self.transform = dataset, transform
+        self._seeded_for = worker_seed()
         self.counterfactual = fixed = Counterfactuald(keys, **options)
         names = {key: name for name, key in fixed.demographics.keys.items()}
         by = [names.get(key, key) for key in listed(by)]
@@ -84,7 +88,10 @@ class Rebalanced(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
         donor, changes = self.top_up.draw(range(len(self))[index], rng)
-        item = self.counterfactual.changed(self.dataset[donor], changes)
+        if worker_seed() != self._seeded_for:  # torch's DataLoader would repeat the transform's draws in each epoch
+            self._seeded_for = worker_seed()
+            set_rnd(self.transform, int(rng.integers(2**31)))
+        item = self.counterfactual.changed(_training_item(donor, self.dataset[donor]), changes)
         return apply_transform(self.transform, item) if self.transform else item
 
     def counts(self) -> dict[str, int]:
@@ -92,9 +99,7 @@ class Rebalanced(Dataset[Any]):
         return {self.top_up.describe(group): size for group, size in self.top_up.sizes.items()}
 
     def _row(self, index: int, item: Item, by: Sequence[str]) -> dict[str, Hashable]:
-        if split_name(str(item.get("split")).strip()) == "test":
-            raise InputError(f"Item {index} is in the test split, which is never rebalanced. Give the training set.")
-        read = self.counterfactual.demographics.read
+        item, read = _training_item(index, item), self.counterfactual.demographics.read
         try:
             row = {name: read(item, name) for name in {*self.counterfactual.conditions, *by} & {"age", "sex"}}
         except InputError as error:
@@ -106,9 +111,17 @@ class Rebalanced(Dataset[Any]):
         return row
 
 
+def _training_item(index: int, item: object) -> Item:
+    if not isinstance(item, Mapping):
+        raise InputError(f"Item {index} is a {type(item).__name__}, and must be a dictionary with age and sex.")
+    if split_name(str(item.get("split")).strip()) == "test":
+        raise InputError(f"Item {index} is in the test split, which is never rebalanced. Give the training set.")
+    return item
+
+
 def _rows(dataset: Any) -> Sequence[Item]:
     """Without loading any volume, where the dataset allows it."""
     if isinstance(dataset, Subset):
         whole = _rows(dataset.dataset)
         return [whole[index] for index in dataset.indices]
-    return getattr(dataset, "data", dataset)
+    return dataset.data if isinstance(dataset, MonaiDataset) else dataset

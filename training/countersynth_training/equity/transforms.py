@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from countersynth_training.equity.deformation import Fields, warped
 from countersynth_training.equity.field_cache import FieldCache, scan_key
 from countersynth_training.equity.items import SYNTHETIC, Demographics, Item, placed, replaced
 from countersynth_training.equity.values import plain
+from countersynth_training.equity.workers import worker_seed
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike
@@ -25,6 +26,7 @@ from napari_countersynth.models.conditions import AGE, SEX, Continuous, Setting,
 
 _MODES = ("auto", "bilinear", "nearest")
 SWAP = "swap"
+_LEAST_T1_VALUES = 32
 
 
 class Counterfactuald(MapTransform):
@@ -73,7 +75,7 @@ class Counterfactuald(MapTransform):
         self.demographics = Demographics(age_key, sex_key, sex_codes)
         self.cache = FieldCache(cache_dir, cache_gb)
         # A model that was made in memory has no hash in its card.
-        weights = b"".join(tensor.numpy().tobytes() for tensor in self.model.generator.state_dict().values())
+        weights = b"".join(tensor.cpu().numpy().tobytes() for tensor in self.model.generator.state_dict().values())
         self._model_key = hashlib.sha256(self.model.card.model_dump_json().encode() + weights).hexdigest()
 
     def __call__(self, data: Item) -> dict[Hashable, Any]:
@@ -122,7 +124,7 @@ class Counterfactuald(MapTransform):
         if mode != "auto" or key == self.source_key:
             return mode == "nearest"
         # LoadImaged gives label maps as floats, so their type does not tell.
-        return not voxels.is_floating_point() or torch.equal(voxels, voxels.round())
+        return not voxels.is_floating_point() or not voxels.frac().nan_to_num_().any()
 
     def _fields(self, item: Item, own: Setting) -> Fields:
         if self.source_key not in item:
@@ -131,6 +133,9 @@ class Counterfactuald(MapTransform):
         t1 = channels[0].float()
 
         def make() -> Fields:
+            # A map of tissues passes for a T1 in the alignment, and would then be interpolated like one.
+            if len(np.unique(t1.cpu().numpy())) < _LEAST_T1_VALUES:
+                raise InputError(f"'{self.source_key}' has too few values to be a T1. Name the T1 with source_key.")
             try:
                 scan = Scan(t1.cpu().numpy(), affine)
                 return Fields.of(Subject(scan, model=self.model, device=t1.device, **own))
@@ -183,11 +188,20 @@ class RandCounterfactuald(RandomizableTransform, MapTransform):
         self.swap = sex == SWAP
         sexes = SEX.levels if self.swap else () if sex is None else ensure_tuple(sex)
         self.sexes = [fixed.checked("sex", each) for each in sexes]
+        self._seeded_for = worker_seed()
+
+    def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> Self:
+        super().set_random_state(seed, state)
+        self._seeded_for = worker_seed()
+        return self
 
     def __call__(self, data: Item) -> dict[Hashable, Any]:
         return self.counterfactual.changed(data, self._drawn(self.counterfactual.own(data)))
 
     def _drawn(self, own: Setting) -> Setting:
+        # Unlike MONAI's DataLoader, torch's gives every worker of every epoch a copy of the same random state.
+        if (seed := worker_seed()) not in (None, self._seeded_for):
+            self.set_random_state(hash((seed, self.R.randint(2**31))) % 2**32)
         self.randomize(None)
         changes: Setting = {}
         if self._do_transform and self.ages:
