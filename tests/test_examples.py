@@ -22,13 +22,15 @@ def run(make_napari_viewer, head, subject, tmp_path, monkeypatch, capsys):
         return subject.aligned if np.array_equal(scan.data, head.data) else align_t1(scan)
 
     def run(name):
-        monkeypatch.setattr("napari_countersynth.counterfactual.subject.align_t1", align_once)
         viewer = make_napari_viewer()
-        monkeypatch.setattr(napari, "Viewer", lambda: viewer)
-        monkeypatch.setattr(napari, "run", lambda: None)
-        monkeypatch.setattr(cs, "load_sample", lambda: head)
-        monkeypatch.setattr(sys, "argv", [name, str(tmp_path)])
-        runpy.run_path(str(EXAMPLES / name))
+        # Undone here, or the patch would still hold the viewer when napari checks for leaks.
+        with monkeypatch.context() as patch:
+            patch.setattr("napari_countersynth.counterfactual.subject.align_t1", align_once)
+            patch.setattr(napari, "Viewer", lambda: viewer)
+            patch.setattr(napari, "run", lambda: None)
+            patch.setattr(cs, "load_sample", lambda: head)
+            patch.setattr(sys, "argv", [name, str(tmp_path)])
+            runpy.run_path(str(EXAMPLES / name))
         return capsys.readouterr().out
 
     return run

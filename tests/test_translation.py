@@ -177,8 +177,8 @@ def test_thin_slices_are_blended_alike_in_any_order(head, quick_model):
         cs.Translation(thin, "T1", "T2", model=quick_model).run(first=at).image.data for at in (None, (2, 90))
     )
     assert np.allclose(upwards, outwards, atol=1e-5)
-    means = upwards[30:60, 40:70, 80:110].mean((0, 1))
-    assert abs(means[::2].mean() - means[1::2].mean()) < 0.002
+    bends = np.diff(upwards[30:60, 40:70, 60:122], n=2)
+    assert np.abs(bends[..., ::2].mean(2) - bends[..., 1::2].mean(2)).mean() < 0.01  # odd against even slices
 
 
 def test_a_model_that_trained_on_whole_slices_is_given_as_much_background(head, quick_model):

@@ -302,8 +302,8 @@ def test_a_site_refuses_with_a_number_and_keeps_the_reason_to_itself(local, monk
 
 
 def test_the_run_ends_with_a_model_when_every_budget_is_spent(local, capsys):
-    for number in (7, 8):
-        local.site.train(number, local.federation.weights)
+    for _ in range(2):  # as rounds that were lost in crashes would have
+        local.site._ledger.record(local.site.charge)
     site = local.submit(take_part, local.site, local.north, patience=PATIENCE)
     bundle = coordinate(
         local.federation, local.coordinator, listen=local.coordinator.address, min_sites=None, round_timeout=PATIENCE

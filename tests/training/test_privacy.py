@@ -134,7 +134,7 @@ def test_a_second_run_of_one_recipe_is_planned_on_what_is_left(recipe, weights, 
         for number in (1, 2):
             update = Site("a", people(80), recipe, tmp_path, budget=budget).train(number, weights)
     assert 8 < update.guarantee.epsilon <= 16
-    with pytest.raises(cs.InputError, match="Earlier runs have spent"):
+    with pytest.raises(BudgetSpent, match="Earlier runs have spent"):
         Site("a", people(80), recipe, tmp_path, budget=Budget()).train(1, weights)
 
 

@@ -16,6 +16,7 @@ from countersynth_training.devices import training_device
 from countersynth_training.federated.aggregation import Update, Weights, weights_fault
 from countersynth_training.federated.privacy import (
     Budget,
+    BudgetSpent,
     Charge,
     Ledger,
     Mechanism,
@@ -85,7 +86,10 @@ class Site:
             restarts = self._state.restarts
             if round_number <= self._state.round_number:  # the coordinator has begun a new run
                 restarts += 1
-                self.charge = self._plan(restarts)
+                try:
+                    self.charge = self._plan(restarts)
+                except InputError as error:
+                    raise BudgetSpent(str(error)) from None
                 self._start_afresh()
             if self._ledger and self.charge:
                 self._ledger.check(self.charge)

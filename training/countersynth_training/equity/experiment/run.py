@@ -84,6 +84,8 @@ def _start(study: Study, overwrite: bool) -> None:
         check_writable(out, _FOLDERS, overwrite=False)
         check_writable(out, [REPORT_FILE, TABLE_FILE], overwrite=overwrite)
     elif overwrite:
+        if b'"cohort_sha256"' not in path.read_bytes():
+            raise InputError(f"{path} is not this command's, so nothing in {out} is replaced. Choose another folder.")
         for folder in (out / name for name in _FOLDERS if (out / name).exists()):
             shutil.rmtree(folder)
         for name in (REPORT_FILE, TABLE_FILE):
