@@ -91,7 +91,8 @@ class Background(QObject):
     def cancel(self) -> None:
         self._error = None
         if job := self._job:
-            job.cancelled = True
+            # The worker holds the job until it stops, and must not be the last to hold a widget.
+            job.cancelled, job.deliver = True, lambda _: None
             job.future.cancel()
             self._end()
 
