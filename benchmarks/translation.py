@@ -33,11 +33,14 @@ def time_widget(scan: cs.Scan, device: torch.device) -> None:
     import napari
     from qtpy.QtWidgets import QApplication
 
+    from napari_countersynth.viewer.docking import docked
     from napari_countersynth.viewer.navigation import set_view
     from napari_countersynth.viewer.scan_layers import layer_for_scan
+    from napari_countersynth.viewer.translation_widget import TranslationWidget
 
     viewer = napari.Viewer()
     layer = layer_for_scan(viewer, scan)
+    docked(viewer, TranslationWidget, "Translation")
     for view in ("axial", "coronal"):
         set_view(viewer, view)
         QApplication.processEvents()

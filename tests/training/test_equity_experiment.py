@@ -172,6 +172,9 @@ def test_a_folder_of_the_users_is_never_cleared(small, tmp_path):
     (tmp_path / "scans").mkdir()
     assert main(arguments(small, tmp_path, "--design", "missing-men", "--percent", "0", "--overwrite")) == 1
     assert [path.name for path in tmp_path.iterdir()] == ["scans"]
+    (tmp_path / "experiment.json").write_text("{}")  # another tool's
+    assert main(arguments(small, tmp_path, "--design", "missing-men", "--percent", "0", "--overwrite")) == 1
+    assert (tmp_path / "scans").is_dir()
 
 
 def test_group_dro_moves_weight_to_the_worst_group():

@@ -130,12 +130,13 @@ def test_the_budget_is_recorded_before_an_update_leaves_and_is_never_passed(reci
 
 
 def test_a_second_run_of_one_recipe_is_planned_on_what_is_left(recipe, weights, tmp_path):
-    for budget in (Budget(), Budget(epsilon=16)):
-        for number in (1, 2):
-            update = Site("a", people(80), recipe, tmp_path, budget=budget).train(number, weights)
-    assert 8 < update.guarantee.epsilon <= 16
+    def run(budget):
+        return [Site("a", people(80), recipe, tmp_path, budget=budget).train(number, weights) for number in (1, 2)]
+
+    run(Budget())
     with pytest.raises(BudgetSpent, match="Earlier runs have spent"):
-        Site("a", people(80), recipe, tmp_path, budget=Budget()).train(1, weights)
+        run(Budget())
+    assert 8 < run(Budget(epsilon=16))[-1].guarantee.epsilon <= 16
 
 
 def test_a_private_run_never_takes_up_networks_that_were_trained_openly(recipe, weights, tmp_path):

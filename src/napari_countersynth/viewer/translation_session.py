@@ -22,7 +22,7 @@ from napari_countersynth.viewer.scan_layers import Placement, layer_for_scan, sc
 from napari_countersynth.viewer.session import Session
 from napari_countersynth.viewer.styles import ERROR_STYLE, UNCERTAINTY_STYLE, translation_window
 
-_REFRESH_SECONDS = 0.25
+_REFRESH_SECONDS = 0.4
 
 
 class TranslationSession(QObject):

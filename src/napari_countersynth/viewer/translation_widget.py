@@ -186,7 +186,8 @@ class TranslationWidget(QWidget):
         self.message.setText(explained(error))
 
     def _show_progress(self, fraction: float, step: str) -> None:
-        self.progress.setValue(round(100 * fraction))
+        # Each new value repaints the window at once, which takes a core from the work.
+        self.progress.setValue(10 * round(10 * fraction))
         self.progress.setFormat(step)
 
     def _follow_session(self) -> None:
