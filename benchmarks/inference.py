@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
-from timing import MonaiWarp, PapersDesign, median_ms, row, start_table
+from timing import PapersDesign, median_ms, monai_warp_ms, row, start_table
 
 import napari_countersynth as cs
 from napari_countersynth.devices import choose_device
@@ -107,10 +107,8 @@ def main() -> None:
 
     scan = cs.load(options.scan)
     subject = cs.Subject(scan, **OWN, device=device)
-    image = torch.tensor(scan.data, device=device).contiguous()[None, None]
-    velocity = torch.randn(1, 3, *(size // 2 for size in scan.data.shape), device=device) / 4
-    warp, design, cube = MonaiWarp(), PapersDesign().to(device), torch.rand(1, 1, 128, 128, 128, device=device)
-    monai_ms = median_ms(lambda _: warp(image, velocity), range(8))
+    design, cube = PapersDesign().to(device), torch.rand(1, 1, 128, 128, 128, device=device)
+    monai_ms = monai_warp_ms(scan.data, device)
     paper_ms = median_ms(lambda age: design(cube, age / 90), ages(6))
     resident_ms = median_ms(lambda age: subject.counterfactual(age).warp.render("image"), ages(25))
     array_ms = median_ms(lambda age: subject.counterfactual(age).image, ages(25))

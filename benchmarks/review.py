@@ -14,7 +14,7 @@ import torch  # isort: skip
 import napari
 from inference import OWN, ages
 from qtpy.QtWidgets import QApplication
-from timing import MonaiWarp, median_ms, row, start_table
+from timing import median_ms, monai_warp_ms, row, start_table
 
 import napari_countersynth as cs
 from napari_countersynth.devices import choose_device
@@ -97,9 +97,8 @@ def main() -> None:
     options = parser.parse_args()
     device, scan = choose_device(options.device), cs.load(options.scan)
     start_table(device)
-    image = torch.tensor(scan.data, device=device).contiguous()[None, None]
-    velocity, warp = torch.randn(1, 3, *(size // 2 for size in scan.data.shape), device=device) / 4, MonaiWarp()
-    monai_ms = median_ms(lambda _: warp(image, velocity), range(5))
+    monai_ms = monai_warp_ms(scan.data, device)
+
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
     session = cs.explore(viewer, scan, **OWN, device=device)

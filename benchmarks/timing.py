@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from monai.networks.blocks import DVF2DDF, Warp
@@ -46,6 +47,12 @@ class MonaiWarp(torch.nn.Module):
     def forward(self, image: torch.Tensor, velocity: torch.Tensor) -> torch.Tensor:
         displacement = 2 * F.interpolate(self.integrate(velocity), image.shape[2:], mode="trilinear")
         return self.warp(image, displacement)
+
+
+def monai_warp_ms(voxels: np.ndarray, device: torch.device) -> float:
+    image = torch.tensor(voxels, device=device).contiguous()[None, None]
+    velocity, warp = torch.randn(1, 3, *(size // 2 for size in voxels.shape), device=device) / 4, MonaiWarp()
+    return median_ms(lambda _: warp(image, velocity), range(8))
 
 
 class PapersDesign(torch.nn.Module):

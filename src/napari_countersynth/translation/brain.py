@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
+from napari_countersynth.counterfactual.lattice import Box, box_points, slabs
 from napari_countersynth.errors import InputError
 from napari_countersynth.fields.sampling import grid_points
 from napari_countersynth.imaging.alignment import guessed_centres
@@ -17,12 +18,12 @@ from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
 from napari_countersynth.imaging.volume import Volume, working_copy
 from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, load_surveyor, reader_points
 from napari_countersynth.models.translator import Design
-from napari_countersynth.translation.slabs import Box, bounding_box, by_slice_maximum, with_unit_median
+from napari_countersynth.translation.slabs import bounding_box, by_slice_maximum, with_unit_median
 
 _BRAIN_ML = (450, 2800)
 _MOST_THAT_STRIPPING_LEAVES = 1.12  # over the volume inside the skull
 _WELL_CENTRED_MM = 12
-_SLICES_AT_ONCE = 32
+_VOXELS_AT_ONCE = 1_200_000
 
 
 class WrongContrast(InputError):
@@ -115,13 +116,8 @@ def _without_holes(mask: Tensor) -> Tensor:
 
 def _at_full_size(logits: Volume, head: Volume) -> Tensor:
     """Where `logits` are positive. In pieces, because a 0.5 mm head's points would take gigabytes."""
-    size, *plane = head.voxels.shape[1:]
-    pieces = []
-    for start in range(0, size, _SLICES_AT_ONCE):
-        affine = head.affine.copy()
-        affine[:, 3] += start * affine[:, 0]
-        pieces.append(logits.at(grid_points((min(_SLICES_AT_ONCE, size - start), *plane), affine))[0] > 0)
-    return torch.cat(pieces)
+    whole = tuple(slice(0, size) for size in head.voxels.shape[1:])
+    return torch.cat([logits.at(box_points(piece, head.affine))[0] > 0 for piece in slabs(whole, _VOXELS_AT_ONCE)])
 
 
 def _check_size(inside: Tensor) -> None:

@@ -33,11 +33,12 @@ def compare(synthetic: Scan, real: Scan, contrast: str | None) -> Agreement:
         raise InputError(f"The real scan cannot be compared. {error}") from None
     turn = Reorientation(synthetic.affine, synthetic.data.shape, "RAS")
     made = torch.from_numpy(turn.apply(synthetic.data).copy())
-    both = Volume(torch.stack([found.unclipped().voxels[0], found.mask]), found.head.affine)
+    stripped = found.unclipped()
+    both = Volume(torch.stack([stripped.voxels[0], found.mask]), stripped.affine)
     truth, its_brain = both.on_grid(turn.shape, turn.affine)
     brain = (made > 0) & (its_brain > 0.5)
     truth = truth / its_brain.clamp(min=0.5)  # or interpolation would darken the edge
-    if (share := overlap(Volume(made[None], turn.affine), found.unclipped())) < MIN_OVERLAP:
+    if (share := overlap(Volume(made[None], turn.affine), stripped)) < MIN_OVERLAP:
         raise InputError(f"The two brains overlap by only {share:.0%}. Register the real scan to the source first.")
     box = bounding_box(brain, MARGIN)
     difference = (made / made[brain].median() - truth / truth[brain].median()) * brain

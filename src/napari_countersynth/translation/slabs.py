@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from napari_countersynth.counterfactual.lattice import Box
 from napari_countersynth.models.translator import Design
-
-Box = tuple[slice, ...]
 
 MARGIN = 4
 """Voxels that are kept around the brain."""

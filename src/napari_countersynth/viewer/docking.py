@@ -20,6 +20,11 @@ def docked(viewer: napari.Viewer, kind: type[Widget], title: str) -> Widget:
     return widget
 
 
+def unwrapped(viewer: napari.Viewer) -> napari.Viewer:
+    """napari hands plugins a proxy that wraps whatever it returns, which breaks comparing layers by identity."""
+    return getattr(viewer, "__wrapped__", viewer)
+
+
 def scrolling(page: QWidget) -> QScrollArea:
     scroll = QScrollArea()
     scroll.setWidget(page)

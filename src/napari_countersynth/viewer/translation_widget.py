@@ -25,7 +25,7 @@ from napari_countersynth.models.translator import (
 )
 from napari_countersynth.translation.catalogue import TranslatorSource, installed_translators, models_folder
 from napari_countersynth.viewer.controls import ColourScale, column, plain_label, row
-from napari_countersynth.viewer.docking import docked, scrolling
+from napari_countersynth.viewer.docking import docked, scrolling, unwrapped
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.scan_layers import is_synthetic
 from napari_countersynth.viewer.translation_session import TranslationSession
@@ -54,7 +54,7 @@ def explore_translation(
 class TranslationWidget(QWidget):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
-        self._viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self._viewer = viewer = unwrapped(napari_viewer)
         self.session = TranslationSession(viewer)
         self._cards: dict[Path, TranslationCard] = installed_translators()
         self.layer = widgets.ComboBox(label="Scan", choices=self._sources, tooltip="A scan, or the live counterfactual")

@@ -25,7 +25,7 @@ from napari_countersynth.viewer.checks_panel import ChecksPanel
 from napari_countersynth.viewer.compare_panel import ComparePanel
 from napari_countersynth.viewer.controls import button, column, row
 from napari_countersynth.viewer.display_panel import DisplayPanel
-from napari_countersynth.viewer.docking import docked, scrolling
+from napari_countersynth.viewer.docking import docked, scrolling, unwrapped
 from napari_countersynth.viewer.hand_on import HandOnBar
 from napari_countersynth.viewer.key_actions import KeyActions
 from napari_countersynth.viewer.message_line import NOTICE, MessageLine
@@ -93,8 +93,7 @@ def dock(viewer: napari.Viewer) -> "CounterfactualWidget":
 class CounterfactualWidget(QWidget):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
-        # napari hands plugins a proxy that wraps whatever it returns, which breaks comparing layers by identity.
-        self._viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self._viewer = viewer = unwrapped(napari_viewer)
         self.session = session = Session.of(viewer)
         self.message = MessageLine()
         self.subject_panel = SubjectPanel(viewer)
