@@ -1,7 +1,9 @@
 import gc
+import random
 
 import hypothesis
 import pytest
+import torch
 
 import napari_countersynth as cs
 from scans import small_head
@@ -10,9 +12,23 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and so a process. All windows open in one, so that none takes another's focus."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("windows" if "qtbot" in item.fixturenames else item.path.stem))
+
+
 def pytest_collection_finish():
     # napari collects garbage for each layer that is removed, and need not search all that has been imported.
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    """No test passes or fails by chance. The secret seeds of privacy's noise still differ from one call to the next."""
+    torch.manual_seed(0)
+    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture(scope="session")

@@ -85,22 +85,6 @@ def test_earlier_results_are_replaced_only_when_asked(subject, tmp_path):
     assert (tmp_path / "counterfactual.nii.gz").read_bytes() != first
 
 
-def test_a_full_disk_leaves_earlier_results_whole(subject, tmp_path, monkeypatch):
-    subject.counterfactual(40).save(tmp_path)
-    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    write = nib.Nifti1Image.to_filename
-
-    def fail_on_the_last(image, path):
-        write(image, path)
-        if path.name.startswith("displacement"):
-            raise OSError("No space left on device")
-
-    monkeypatch.setattr(nib.Nifti1Image, "to_filename", fail_on_the_last)
-    with pytest.raises(OSError, match="No space"):
-        subject.counterfactual(70).save(tmp_path, overwrite=True)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -17,7 +17,8 @@ import napari_countersynth as cs
 from napari_countersynth.counterfactual import subject as subject_module
 from napari_countersynth.counterfactual.export import FILES
 from napari_countersynth.viewer import navigation
-from napari_countersynth.viewer.controls import NumberSlider, Toggle
+from napari_countersynth.viewer.controls import Toggle
+from napari_countersynth.viewer.number_slider import NumberSlider
 from napari_countersynth.viewer.scan_layers import scan_from_layer
 from napari_countersynth.viewer.widget import dock
 from scans import ORIENTATIONS, rigid, stored_as, ventricle_voxels

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from napari_countersynth.errors import InputError
+from napari_countersynth.errors import refusal
 
 
 def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
@@ -12,9 +12,6 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
     options = parser.parse_args(arguments)
     try:
         options.run(options)
-    except (InputError, OSError) as error:
-        print(f"{parser.prog}: {error}", file=sys.stderr)
-        return 1
     except ModuleNotFoundError as error:
         print(
             f"{parser.prog}: {error}. The viewer needs the 'qt' extra, and training 'train' or 'federated'.",
@@ -23,6 +20,11 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
         return 1
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        if (cause := refusal(error)) is None:
+            raise
+        print(f"{parser.prog}: {cause}", file=sys.stderr)
+        return 1
     return 0
 
 

@@ -1,8 +1,17 @@
 """Choose where tensors live."""
 
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
 import torch
 
-from napari_countersynth.errors import InputError
+from napari_countersynth.errors import InputError, is_gpu_full
+
+CPU = torch.device("cpu")
+
+Result = TypeVar("Result")
 
 
 def available_devices() -> list[str]:
@@ -18,3 +27,20 @@ def choose_device(device: str | torch.device | None = None) -> torch.device:
     if name not in available and f"{name}:0" not in available:
         raise InputError(f"The device '{device}' is not available. This machine has: {', '.join(available)}.")
     return torch.device(name)
+
+
+def on_device_or_cpu(work: Callable[[torch.device], Result], device: torch.device) -> Result:
+    """`work(device)`, or if that runs out of GPU memory, `work` on the CPU."""
+    try:
+        return work(device)
+    except RuntimeError as error:
+        if not is_gpu_full(error):
+            raise
+    # Only here, where the traceback no longer holds the failed attempt's tensors.
+    logging.getLogger(__name__).warning("The GPU ran out of memory, so this work moves to the CPU.")
+    return work(CPU)
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """CUDA would otherwise round them to 10 bits, and disagree with a CPU."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)

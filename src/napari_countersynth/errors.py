@@ -9,6 +9,22 @@ class Cancelled(Exception):
     """Raised by a progress callback to stop the work that called it."""
 
 
+def refusal(error: Exception) -> str | None:
+    """What to tell the user of an error that is no fault of the program's."""
+    if isinstance(error, InputError | OSError):
+        return str(error)
+    if is_gpu_full(error):
+        return "The GPU ran out of memory. Free some, use a smaller batch or grid, or use --device cpu."
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+        return "There is not enough memory. Close other programs, or use a scan with larger voxels."
+    return None
+
+
 def explained(error: Exception) -> str:
     """What to show a user who has no console."""
-    return str(error) if isinstance(error, InputError | OSError) else f"Something went wrong: {error!r}"
+    return refusal(error) or f"Something went wrong: {error!r}"
+
+
+def is_gpu_full(error: Exception) -> bool:
+    """By the message, because MPS, cuDNN, cuFFT and cuBLAS raise no error type of their own."""
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in ("out of memory", "ALLOC_FAILED"))

@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from napari_countersynth.errors import InputError
@@ -34,6 +34,12 @@ def checked_suffix(path: PathLike, suffixes: Sequence[str]) -> Path:
     path = Path(path).expanduser()
     if not path.name.lower().endswith(tuple(suffixes)):
         raise InputError(f"The name must end in {' or '.join(suffixes)}, and '{path.name}' does not.")
+    return path
+
+
+def check_size(path: Path, most_mb: int) -> Path:
+    if (size_mb := path.stat().st_size / 1e6) > most_mb:
+        raise InputError(f"{path.name} is too large ({size_mb:,.0f} MB). The limit is {most_mb:,} MB.")
     return path
 
 
@@ -79,8 +85,7 @@ def staged(
         yield Path(scratch)
         check_writable(folder, names, overwrite=overwrite, inputs=inputs)
         folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            Path(scratch, name).replace(folder / name)
+        _move(names, Path(scratch), folder)
 
 
 @contextmanager
@@ -88,6 +93,24 @@ def staged_file(path: Path, *, overwrite: bool, inputs: Sequence[Path | None] = 
     """Yield a scratch path that becomes `path` once it is whole."""
     with staged(path.parent, [path.name], overwrite=overwrite, inputs=inputs) as scratch:
         yield scratch / path.name
+
+
+def _move(names: Sequence[str], scratch: Path, folder: Path) -> None:
+    """All of the files or none, and at no moment earlier ones beside later ones."""
+    earlier = [name for name in names if (folder / name).exists()]
+    for name in earlier:
+        # Nothing is given up until its successor is on the disk, where a lack of room may show only now.
+        with (scratch / name).open("r+b") as file:
+            os.fsync(file.fileno())
+    set_aside = [(folder / name, scratch / f"earlier-{number}") for number, name in enumerate(earlier)]
+    *first, (last, its_place) = set_aside * (len(names) > 1) + [(scratch / name, folder / name) for name in names]
+    # On Windows, a file that another program has open cannot be moved.
+    with ExitStack() as undo:
+        for source, target in first:
+            source.replace(target)
+            undo.callback(target.replace, source)
+        last.replace(its_place)
+        undo.pop_all()
 
 
 def _inert(cell: object) -> object:

@@ -196,7 +196,7 @@ def test_from_folders_of_scans_to_a_model_that_beats_copying(recipe_file, tmp_pa
     training = ["translation", *map(str, hospitals), "--recipe", str(recipe_file), *words, "--out", str(out)]
     assert main([*training, "--overwrite"]) == 0
     assert len(list(out.glob("sites/*/sub-*/anat/*.nii"))) == 8
-    assert "Left out a scan of sub-00" in capsys.readouterr().err
+    assert "\n  a scan of sub-00" in capsys.readouterr().err
     assert (
         main(
             [

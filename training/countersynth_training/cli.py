@@ -1,12 +1,12 @@
 """The `countersynth-train` command. Heavy imports wait until a subcommand runs."""
 
 import argparse
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from countersynth_training.equity import commands as equity
 from countersynth_training.federated.deployment import commands as deployment
+from countersynth_training.options import add_device, add_output, add_recipe, card_command, count
 from countersynth_training.stripping import commands as stripping
 from countersynth_training.translation import commands as translation
 from napari_countersynth.commands import list_left_out, run_command, sex_codes
@@ -27,15 +27,13 @@ def _parser() -> argparse.ArgumentParser:
         "--regions", type=Path, help="folder of region maps (default: a BIDS derivative, or a model's)"
     )
     prepare.add_argument("--sex-codes", type=sex_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
-    prepare.add_argument("--seed", type=_count, default=0, help="draws the split, where the table has none")
-    prepare.add_argument("--jobs", type=_count, default=0, help="processes (default: one for each core)")
+    prepare.add_argument("--seed", type=count, default=0, help="draws the split, where the table has none")
+    prepare.add_argument("--jobs", type=count, default=0, help="processes (default: one for each core)")
     prepare.set_defaults(run=_prepare)
 
     train = commands.add_parser("counterfactual", help="train a generator, or resume its run")
     train.add_argument("cohort", type=Path, help="the output of prepare")
-    train.add_argument(
-        "--recipe", default="anatomical", help="anatomical (default), paper, population, lgan, or a TOML file"
-    )
+    add_recipe(train, "anatomical")
     train.add_argument(
         "--condition",
         action="append",
@@ -43,8 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="replaces the recipe's conditions; repeatable",
     )
-    train.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe; repeatable")
-    train.add_argument("--workers", type=_count, default=0, help="processes that load examples (default: none)")
+    train.add_argument("--workers", type=count, default=0, help="processes that load examples (default: none)")
     train.set_defaults(run=_train)
 
     evaluate = commands.add_parser("evaluate", help="measure models, and write a JSON and an HTML report")
@@ -57,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a bundle, or 'identity'; repeatable (default: the shipped model)",
     )
     evaluate.add_argument("--split", choices=["test", "val"], default="test")
-    evaluate.add_argument("--predictor-epochs", type=_count, default=60, help="how long each SFCN trains (default: 60)")
+    evaluate.add_argument("--predictor-epochs", type=count, default=60, help="how long each SFCN trains (default: 60)")
     evaluate.add_argument(
         "--fid-network",
         default="timm/resnet18.a1_in1k",
@@ -67,21 +64,14 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.set_defaults(run=_evaluate)
 
     for command in (train, evaluate):
-        command.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
+        add_device(command)
     for command in (prepare, train, evaluate):
-        command.add_argument("--out", type=Path, required=True, help="the folder to write")
-        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+        add_output(command)
     translation.add_commands(commands)
     deployment.add_commands(commands)
     stripping.add_commands(commands)
     equity.add_commands(commands)
     return parser
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' must be a whole number, 0 or more")
-    return int(text)
 
 
 def _prepare(options: argparse.Namespace) -> None:
@@ -111,19 +101,7 @@ def _train(options: argparse.Namespace) -> None:
     cohort = Cohort(options.cohort)
     recipe = read_recipe(options.recipe, options.set).fitted_to(cohort, options.condition)
     list_left_out(cohort.unusable(recipe.conditions))
-    # Cards are passed around, so the command names no folder of the user's.
-    words = [
-        "countersynth-train",
-        "counterfactual",
-        "COHORT",
-        "--recipe",
-        Path(options.recipe).name,
-        "--out",
-        "RUN",
-    ]
-    words += [
-        word for flag in ("condition", "set") for value in getattr(options, flag) for word in (f"--{flag}", value)
-    ]
+    conditions = (word for name in options.condition for word in ("--condition", name))
     bundle = train(
         cohort,
         recipe,
@@ -131,7 +109,7 @@ def _train(options: argparse.Namespace) -> None:
         device=options.device,
         workers=options.workers,
         overwrite=options.overwrite,
-        command=shlex.join(words),
+        command=card_command("counterfactual COHORT", options, *conditions),
     )
     print(f"The model is in {bundle}")
 

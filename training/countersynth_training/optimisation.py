@@ -25,6 +25,11 @@ class KernelMuon(torch.optim.Muon):
         super().step()
 
 
+def wide_kernels(parameters: Iterable[Tensor], least_channels: int = 16) -> dict[Tensor, None]:
+    """Those that suit Muon, as an ordered set. A first or last layer has too few channels."""
+    return dict.fromkeys(p for p in parameters if p.ndim >= 4 and min(p.shape[:2]) >= least_channels)
+
+
 def to_channels_last(network: nn.Module) -> None:
     """The layout in which convolutions run fastest. `KernelMuon` relies on it."""
     for module in network.modules():

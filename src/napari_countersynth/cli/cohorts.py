@@ -1,12 +1,10 @@
 """`countersynth list`, and what the subcommands share when they are given a cohort."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
+from napari_countersynth.cli.progress import cases_bar, steps_bar
 from napari_countersynth.cohorts.cases import Cohort, find_cases
 from napari_countersynth.cohorts.discovery import NO_ROW
 from napari_countersynth.cohorts.table import TABLE_SUFFIXES
@@ -48,9 +46,9 @@ def cohort_of(options: Namespace, contrast: str = "T1") -> Cohort | None:
         return None
     if not is_listed and not options.scan.is_dir():
         return None
-    cohort = find_cases(
-        options.scan, table=options.table, split=options.split, sex_codes=options.sex_codes, contrast=contrast
-    )
+    choices = {"table": options.table, "split": options.split, "sex_codes": options.sex_codes}
+    with steps_bar("Listing the scans") as progress:
+        cohort = find_cases(options.scan, contrast=contrast, progress=progress, **choices)
     return None if not cohort.table and len(cohort.cases) == 1 and cohort.cases[0].study else cohort
 
 
@@ -64,7 +62,7 @@ def run_cohort(
     if options.out.name.lower().endswith((*SUFFIXES, ".html", ".htm")):
         raise InputError(f"{options.scan} is a cohort, so --out must be a folder, not '{options.out.name}'.")
     list_left_out(cohort.problems, "Left out")
-    with progress_bar(len(cohort.cases), "scan") as progress:
+    with cases_bar(len(cohort.cases)) as progress:
         outcome = job(progress)
     done = [case for case in cohort.cases if uses_ages and case.name not in outcome.failed]
     disputed = [(case.name, str(case.demographics)) for case in done if case.demographics.disputed]
@@ -75,14 +73,3 @@ def run_cohort(
     # A scan that the table does not list was not asked for.
     if undone := len(outcome.failed) + sum(why != NO_ROW for _, why in cohort.problems):
         raise InputError(f"{undone} could not be done, as listed above. Mend them, and run this again to resume.")
-
-
-@contextmanager
-def progress_bar(total: int, unit: str) -> Iterator[Progress]:
-    with tqdm(total=total, unit=unit) as bar:
-
-        def progress(fraction: float, step: str) -> None:
-            bar.update(round(fraction * total) - bar.n)
-            bar.set_postfix_str(step)
-
-        yield progress

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_countersynth.cli.cohorts import cohort_of, run_cohort
+from napari_countersynth.cli.progress import steps_bar
 from napari_countersynth.counterfactual.export import FILES
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.subject import Subject
@@ -25,7 +26,8 @@ def run_generate(options: Namespace) -> None:
         run_cohort(cohort, options, lambda bar: generate_cohort(cohort, options.out, progress=bar, **_shared(options)))
         return
     result = _subject(options, options.out, FILES).counterfactual(**_target(options))
-    result.save(options.out, overwrite=options.overwrite)
+    with steps_bar("Writing") as progress:
+        result.save(options.out, overwrite=options.overwrite, progress=progress)
     _announce(result, "counterfactual", options.out)
 
 
@@ -37,7 +39,9 @@ def run_report(options: Namespace) -> None:
     out = checked_suffix(options.out, REPORT_SUFFIXES)
     regions = Regions.load(options.labels) if options.labels else None
     result = _subject(options, out.parent, [out.name]).counterfactual(**_target(options))
-    write_report(result, out, regions=regions, title=options.title, overwrite=options.overwrite, **_look(options))
+    settings = {"regions": regions, "title": options.title, "overwrite": options.overwrite, **_look(options)}
+    with steps_bar("Writing") as progress:
+        write_report(result, out, progress=progress, **settings)
     _announce(result, "counterfactual's report", out)
 
 
@@ -45,7 +49,9 @@ def run_sweep(options: Namespace) -> None:
     out = checked_suffix(options.out, MOVIE_SUFFIXES + STRIP_SUFFIXES)
     subject = _subject(options, out.parent, [out.name])
     write = write_movie if out.suffix.lower() in MOVIE_SUFFIXES else write_strip
-    write(subject, out, ages=options.ages, overwrite=options.overwrite, **_look(options), **_target(options))
+    settings = {"ages": options.ages, "overwrite": options.overwrite, **_look(options), **_target(options)}
+    with steps_bar("Writing") as progress:
+        write(subject, out, progress=progress, **settings)
     print(f"Wrote the synthetic age sweep (from {describe(subject.own)}) to {out}")
 
 
@@ -55,7 +61,9 @@ def _subject(options: Namespace, folder: Path, names: Sequence[str]) -> Subject:
     own = checked_values(model.card.conditions, {"age": options.age, "sex": options.sex, **dict(options.own)})
     checked_values(model.card.conditions, _target(options))
     check_writable(folder, names, overwrite=options.overwrite, inputs=[options.scan])
-    subject = Subject(load(options.scan, series=options.series), model=model, device=options.device, **own)
+    with steps_bar("Reading") as progress:
+        scan = load(options.scan, series=options.series)
+        subject = Subject(scan, model=model, device=options.device, progress=progress, **own)
     for name, source in subject.own_sources.items():
         print(f"Took {describe({name: subject.own[name]})} from {source}.", file=sys.stderr)
     return subject

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from napari_countersynth.cli.cohorts import cohort_of, run_cohort
+from napari_countersynth.cli.progress import steps_bar
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.models.translator import contrast_name
 from napari_countersynth.review.cohort_jobs import translate_cohort
@@ -25,15 +26,10 @@ def run_translate(options: Namespace) -> None:
             uses_ages=False,
         )
         return
-    translation, scores = translate_file(
-        options.scan if options.series is None else load(options.scan, series=options.series),
-        *directed,
-        options.out,
-        uncertainty=options.uncertainty,
-        real=options.real,
-        error=options.error,
-        **settings,
-    )
+    files = {"uncertainty": options.uncertainty, "real": options.real, "error": options.error}
+    with steps_bar("Reading") as progress:
+        scan = options.scan if options.series is None else load(options.scan, series=options.series)
+        translation, scores = translate_file(scan, *directed, options.out, progress=progress, **files, **settings)
     print(f"Wrote the synthetic {translation.image.description} to {options.out}. It can hide or invent a lesion.")
     if scores:
         print(f"Against the real {translation.target}, in the brain: {scores}")

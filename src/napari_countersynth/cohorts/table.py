@@ -11,11 +11,13 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from napari_countersynth.errors import InputError
+from napari_countersynth.files import check_size
 from napari_countersynth.models.conditions import SEX_SPELLINGS
 
 Cells = list[list[str]]
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".xls", ".xlsx", ".xlsm", ".ods")
+MAX_TABLE_MB = 200
 
 _COLUMN_NAMES = {
     "id": r"(participant|subject|patient|person|ixi)?_?id|participant|subject|patient|person|eid",
@@ -101,6 +103,7 @@ def _candidate_grids(path: Path) -> Iterator[Cells]:
     """Each sheet of a workbook, or the text as cut by each separator."""
     if not path.is_file():
         raise InputError(f"The table {path} does not exist.")
+    check_size(path, MAX_TABLE_MB)
     try:
         if path.suffix.lower() in (".xls", ".xlsx", ".xlsm", ".ods"):
             workbook = CalamineWorkbook.from_path(path)

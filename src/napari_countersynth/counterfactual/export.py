@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_countersynth.files import staged
-from napari_countersynth.imaging.scan import SYNTHETIC_MARK
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, write_nifti
 from napari_countersynth.progress import Progress
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def export(result: "Counterfactual", folder: Path, *, overwrite: bool, progress:
             image = scan.nifti(data[:, :, :, None] if name == "displacement" else data, description)
             if name == "displacement":
                 image.header.set_intent("vector")
-            image.to_filename(scratch / file)
+            write_nifti(image, scratch / file)
         progress(1.0, f"Writing {PROVENANCE_FILE}")
         (scratch / PROVENANCE_FILE).write_text(json.dumps(provenance(result), indent=2) + "\n", encoding="utf-8")
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from napari_countersynth.cohorts.demographics import read_demographics
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.warp import Deformable, Warp
-from napari_countersynth.devices import choose_device
+from napari_countersynth.devices import choose_device, on_device_or_cpu
 from napari_countersynth.errors import InputError
 from napari_countersynth.fields.sampling import (
     transform_points,
@@ -73,12 +73,13 @@ class Subject:
         self.scan = scan
         self.model = load_model(model)
         self.own, self.own_sources = complete_own(self.model.card.conditions, scan, {"age": age, "sex": sex, **others})
-        self.device = choose_device(device)
+        chosen = choose_device(device)
         progress(0.05, "Aligning")
         self.aligned = aligned or align_t1(scan)
         progress(0.6, "Running the network")
         self.view_axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
-        self.deformable = self._deformable()
+        self.deformable = on_device_or_cpu(self._deformable, chosen)
+        self.device = self.deformable.voxels.device
         progress(1.0, "Ready")
 
     def counterfactual(
@@ -90,18 +91,18 @@ class Subject:
         weights = np.subtract(encode(conditions, target), encode(conditions, self.own))
         return Counterfactual(self, target, Warp(self.deformable, weights))
 
-    def _deformable(self) -> Deformable:
+    def _deformable(self, device: torch.device) -> Deformable:
         grid, affine = self.model.card.grid, self.view_axes.affine
-        fields_mm = self.model.fields(self.aligned.view(grid).to(self.device), self.own)
+        fields_mm = self.model.fields(self.aligned.view(grid).to(device), self.own)
         if not fields_mm.isfinite().all():
             raise InputError(f"The model '{self.model.card.name}' gave NaN or infinity for this scan.")
         model_from_voxel = grid.unit_from_template @ np.linalg.inv(self.aligned.world_from_template) @ affine
         fade = self._edge_fade(
-            transform_points(np.linalg.inv(model_from_voxel), unit_points(fields_mm.shape[2:], self.device))
+            transform_points(np.linalg.inv(model_from_voxel), unit_points(fields_mm.shape[2:], device))
         )
         fields = torch.stack([transform_vectors(grid.unit_from_template, field * fade) for field in fields_mm])
         voxels = torch.from_numpy(np.array(self.view_axes.apply(self.scan.data), order="C"))
-        return Deformable(voxels.to(self.device), affine, fields, model_from_voxel)
+        return Deformable(voxels.to(device), affine, fields, model_from_voxel)
 
     def _edge_fade(self, voxels: Tensor) -> Tensor:
         """Falls to 0 at the edge of the field of view, beyond which there is no tissue to pull in."""

@@ -1,6 +1,6 @@
 """One setting's deformation of a scan, rendered for any box of its view axes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from napari_countersynth.counterfactual.lattice import Box, Lattice, box_points, grown, overlap, slabs, within
+from napari_countersynth.devices import on_device_or_cpu
 from napari_countersynth.fields.calculus import jacobian_determinant
 from napari_countersynth.fields.flow import flow, peak_strain, steps_for
 from napari_countersynth.fields.sampling import (
@@ -42,6 +43,10 @@ class Deformable:
         self.whole: Box = tuple(slice(0, size) for size in voxels.shape)
         self.lattice = Lattice(tuple(voxels.shape), model_from_voxel, fields.ne(0).flatten(0, 1).any(0))
 
+    @cached_property
+    def on_cpu(self) -> "Deformable":
+        return Deformable(self.voxels.cpu(), self.affine, self.fields.cpu(), self.model_from_voxel)
+
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
@@ -63,7 +68,10 @@ class _Piece:
 
 
 class Warp:
-    """The flow through the fields of `source`, summed with `weights`."""
+    """The flow through the fields of `source`, summed with `weights`.
+
+    Its results are on the source's device, but for any that a GPU has no room for, which are made on the CPU.
+    """
 
     def __init__(self, source: Deformable, weights: np.ndarray) -> None:
         self.source, self.weights = source, weights
@@ -85,8 +93,7 @@ class Warp:
 
     def motion(self, voxels: Tensor) -> Tensor:
         """Where the tissue at `voxels` (3, N) goes, in voxels: the inverse of the exported displacement."""
-        points = transform_points(self.source.model_from_voxel, voxels.to(self.source.voxels))
-        return transform_vectors(self.source.voxel_from_model, flow(self.velocity, points, self.steps))
+        return self._here_or_on_cpu(lambda warp: warp._motion(voxels))
 
     def pull(self) -> Tensor:
         """u (3, X, Y, Z) in voxels, with out(x) = in(x + u(x))."""
@@ -94,9 +101,10 @@ class Warp:
         return transform_vectors(voxels_from_lps, self.render("displacement").movedim(-1, 0))
 
     def pull_mm(self) -> Volume:
-        """u in world millimetres, on the lattice. Interpolating it gives what the maps hold, at any point."""
+        """u in world millimetres, on the lattice and the CPU. Interpolated at any point, it is what the maps hold."""
         lattice, affine = self.source.lattice, self.source.affine
-        return Volume(transform_vectors(affine, lattice.on_nodes(self._pull_at)), affine @ lattice.voxel_from_node)
+        pull = self._here_or_on_cpu(lambda warp: warp.source.lattice.on_nodes(warp._pull_at).cpu())
+        return Volume(transform_vectors(affine, pull), affine @ lattice.voxel_from_node)
 
     def origins_mm(self, box: Box) -> Tensor:
         """Where in the original's world (3, *box) the tissue in each voxel of `box` came from. On the CPU."""
@@ -104,8 +112,26 @@ class Warp:
         return box_points(box, self.source.affine).add_(transform_vectors(RAS_FROM_LPS, displacement))
 
     def render(self, name: MapName, box: Box | None = None) -> Tensor:
-        """The map over `box`, on the device. Displacement has a last axis of LPS millimetres."""
-        box = box or self.source.whole
+        """The map over `box`. Displacement has a last axis of LPS millimetres."""
+        return self._here_or_on_cpu(lambda warp: warp._render(name, box or self.source.whole))
+
+    def pulls(self) -> Iterator[tuple[Box, Tensor]]:
+        """Boxes that hold everything that moves, each with its u in voxels, for warping other volumes of this grid."""
+        return ((slab, self._piece(slab).pull) for slab in self._moving_slabs(self.source.whole))
+
+    def _here_or_on_cpu(self, work: Callable[["Warp"], Tensor]) -> Tensor:
+        home = self.source.voxels.device
+        return on_device_or_cpu(lambda device: work(self if device == home else self._on_cpu), home)
+
+    @cached_property
+    def _on_cpu(self) -> "Warp":
+        return Warp(self.source.on_cpu, self.weights)
+
+    def _motion(self, voxels: Tensor) -> Tensor:
+        points = transform_points(self.source.model_from_voxel, voxels.to(self.source.voxels))
+        return transform_vectors(self.source.voxel_from_model, flow(self.velocity, points, self.steps))
+
+    def _render(self, name: MapName, box: Box) -> Tensor:
         original = self.source.voxels[box]
         if name == "image":
             values = original.clone()
@@ -115,10 +141,6 @@ class Warp:
         for slab in self._moving_slabs(box):
             values[within(slab, box)] = self._moved(name, slab)
         return values
-
-    def pulls(self) -> Iterator[tuple[Box, Tensor]]:
-        """Boxes that hold everything that moves, each with its u in voxels, for warping other volumes of this grid."""
-        return ((slab, self._piece(slab).pull) for slab in self._moving_slabs(self.source.whole))
 
     def _moving_slabs(self, box: Box) -> Iterator[Box]:
         if self.weights.any():

@@ -10,7 +10,7 @@ from napari_countersynth.imaging.dicom_headers import DAMAGE
 from napari_countersynth.imaging.dicom_pixels import Pixels
 from napari_countersynth.imaging.dicom_series import Series, Slice, study_code
 from napari_countersynth.imaging.orientation import RAS_FROM_LPS
-from napari_countersynth.imaging.scan import Scan, check_volume
+from napari_countersynth.imaging.scan import Scan, volume_shape
 
 # Positions are rounded decimal text, so a slice may lie this share of a step from where it belongs.
 _TOLERANCE = 0.1
@@ -18,7 +18,7 @@ _TOLERANCE = 0.1
 
 def read_series(series: Series) -> Scan:
     """Axes are columns, rows and slices, the last along the slices' normal, as in ITK."""
-    check_volume((*series.shape, len(series.slices)), np.dtype(np.float32))
+    volume_shape((*series.shape, len(series.slices)))
     across, down = np.reshape(series.directions, (2, 3))
     normal = np.cross(across, down)
     if not abs(np.linalg.norm(normal) - 1) < 0.01:

@@ -1,4 +1,4 @@
-"""Read NRRD and MetaImage, the formats of 3D Slicer and ITK, as scans."""
+"""Read NRRD and MetaImage, the formats of 3D Slicer and ITK."""
 
 import io
 import math
@@ -10,9 +10,9 @@ import nrrd
 import numpy as np
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import file_sha256, located
+from napari_countersynth.files import check_size
 from napari_countersynth.imaging.orientation import NO_ORIENTATION, RAS_FROM_LPS, affine_from_axes
-from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume, marked_description
+from napari_countersynth.imaging.scan import MAX_FILE_MB, SYNTHETIC_MARK, Contents, volume_shape
 
 _NRRD_SPACES = {
     "right-anterior-superior": "RAS",
@@ -24,6 +24,7 @@ _NRRD_SPACES = {
 }
 _MM_PER_UNIT = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "microns": 0.001}
 _NRRD_ELSEWHERE = {"data file", "datafile", "line skip", "lineskip", "byte skip", "byteskip"}
+_MOST_HEADER_LINES, _LONGEST_HEADER_LINE = 5000, 2**16
 _META_TYPES = {
     "MET_CHAR": "i1",
     "MET_UCHAR": "u1",
@@ -47,7 +48,7 @@ _META_SYNONYMS = {
 }
 
 
-def read_nrrd(path: Path) -> Scan:
+def read_nrrd(path: Path) -> Contents:
     with path.open("rb") as file:
         try:
             header = nrrd.read_header(file)
@@ -56,43 +57,41 @@ def read_nrrd(path: Path) -> Scan:
                 raise InputError(NO_ORIENTATION)
             # An axis of colours, time points or Slicer's overlapping segments has no direction.
             spatial = np.isfinite(header["space directions"]).all(axis=1)
-            shape = _volume_shape(header["sizes"][spatial].tolist(), header["sizes"][~spatial].tolist())
+            shape = volume_shape(header["sizes"][spatial].tolist(), header["sizes"][~spatial].tolist())
             data = _nrrd_voxels(header, file, path, math.prod(shape))
         except (nrrd.NRRDError, StopIteration) as error:
             raise ValueError(str(error) or "it is empty") from error
     affine = np.eye(4)
     affine[:3] = np.transpose([*header["space directions"][spatial], header.get("space origin", (0, 0, 0))])
     units = tuple(_MM_PER_UNIT[unit.lower()] for unit in header.get("space units", ["mm"] * 3))
-    return _scan(path, header, data.reshape(shape, order="F"), affine_from_axes(space, units) @ affine)
+    return _contents(header, data.reshape(shape, order="F"), affine_from_axes(space, units) @ affine)
 
 
-def read_metaimage(path: Path) -> Scan:
+def read_metaimage(path: Path) -> Contents:
     with path.open("rb") as file:
         header = _meta_header(file)
         sizes = [int(size) for size in header["DimSize"].split()]
-        shape = _volume_shape(sizes[:3], [*sizes[3:], int(header.get("ElementNumberOfChannels", 1))])
+        shape = volume_shape(sizes[:3], [*sizes[3:], int(header.get("ElementNumberOfChannels", 1))])
         affine = _meta_affine(header, len(sizes))
         source = header["ElementDataFile"]
         if source.upper().startswith("LIST") or "%" in source or not _is_true(header.get("BinaryData", "True")):
             raise InputError("Its voxels are text, or are spread over several files. Save it as one .mha file.")
-        contents = file.read() if source.upper() == "LOCAL" else (path.parent / source).read_bytes()
+        contents = (
+            file.read() if source.upper() == "LOCAL" else check_size(path.parent / source, MAX_FILE_MB).read_bytes()
+        )
     order = ">" if _is_true(header.get("BinaryDataByteOrderMSB", "")) else "<"
     dtype, count = np.dtype(order + _META_TYPES[header["ElementType"]]), math.prod(shape)
     skip = int(header.get("HeaderSize", 0))  # -1 stands for whatever comes before the voxels
     contents = contents[skip:] if skip >= 0 else contents[-count * dtype.itemsize :]
     if _is_true(header.get("CompressedData", "")):
         contents = _inflated(contents, count * dtype.itemsize)
-    return _scan(path, header, np.frombuffer(contents, dtype, count).reshape(shape, order="F"), affine)
+    return _contents(header, np.frombuffer(contents, dtype, count).reshape(shape, order="F"), affine)
 
 
-def _scan(path: Path, header: dict, data: np.ndarray, affine: np.ndarray) -> Scan:
+def _contents(header: dict, data: np.ndarray, affine: np.ndarray) -> Contents:
     # ITK carries a NIfTI file's description over, and any mark with it.
     mark = next((value for value in header.values() if isinstance(value, str) and SYNTHETIC_MARK in value), "")
-    # The hash of a detached header would say nothing of the voxels.
-    sha256 = None if path.suffix.lower() in (".nhdr", ".mhd") else file_sha256(path)
-    return Scan(
-        data.astype(np.float32), affine, bool(mark), located(path), sha256, description=marked_description(mark)
-    )
+    return Contents(data, affine, mark)
 
 
 def _nrrd_voxels(header: dict, file: BinaryIO, path: Path, count: int) -> np.ndarray:
@@ -110,16 +109,11 @@ def _inflated(contents: bytes, most_bytes: int) -> bytes:
         raise ValueError("its voxels cannot be decompressed") from error
 
 
-def _volume_shape(spatial: list[int], others: list[int]) -> tuple[int, ...]:
-    shape = (*spatial, *(size for size in others if size != 1))
-    check_volume(shape, np.dtype(np.float32))
-    return shape
-
-
 def _meta_header(file: BinaryIO) -> dict[str, str]:
     """Leaves `file` where the voxels start."""
     header = {}
-    for line in file:
+    for _ in range(_MOST_HEADER_LINES):
+        line = file.readline(_LONGEST_HEADER_LINE)
         key, _, value = (part.strip() for part in line.decode(errors="replace").partition("="))
         header[_META_SYNONYMS.get(key, key)] = value
         if key == "ElementDataFile":

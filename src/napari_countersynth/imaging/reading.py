@@ -1,37 +1,43 @@
-"""Read a scan in any format. NIfTI and MGZ are read here, and the others in modules of their own."""
+"""Read a scan in any format. Each format has a module of its own."""
 
 import os
 import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import nibabel as nib
-import numpy as np
+from isal import isal_zlib
 from nibabel.filebasedimages import ImageFileError
-from nibabel.freesurfer import mghformat
-from nibabel.openers import ImageOpener
+from nibabel.freesurfer.mghformat import MGHError
 from nibabel.spatialimages import HeaderDataError
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import PathLike, file_sha256, located
+from napari_countersynth.files import PathLike, check_size, file_sha256, located
 from napari_countersynth.imaging.itk_formats import read_metaimage, read_nrrd
-from napari_countersynth.imaging.orientation import NO_ORIENTATION
-from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan, check_volume, marked_description
+from napari_countersynth.imaging.nibabel_formats import read_mgh, read_nifti
+from napari_countersynth.imaging.scan import MAX_FILE_MB, SYNTHETIC_MARK, Contents, Scan, marked_description
 
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
 
-_ITK_READERS = {".nrrd": read_nrrd, ".nhdr": read_nrrd, ".mha": read_metaimage, ".mhd": read_metaimage}
-SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".hdr", ".img", *_ITK_READERS)
+_READERS = {
+    **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".img"), read_nifti),
+    **dict.fromkeys((".mgz", ".mgh"), read_mgh),
+    **dict.fromkeys((".nrrd", ".nhdr"), read_nrrd),
+    **dict.fromkeys((".mha", ".mhd"), read_metaimage),
+}
+SUFFIXES = tuple(_READERS)
 """Of the formats that hold a whole scan. DICOM files are told by their contents."""
-_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
+_DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
 _DAMAGE = (
     ImageFileError,
     HeaderDataError,
-    mghformat.MGHError,
+    MGHError,
     OSError,
     EOFError,
     zlib.error,
+    isal_zlib.error,
     ValueError,
     TypeError,
     LookupError,
@@ -58,11 +64,12 @@ def load(path: "PathLike | Series", *, series: int | str | None = None) -> Scan:
             return _read_dicom(path, series)
         if path.is_dir():
             raise InputError("It is a folder with no DICOM files, not a scan.")
-        if not path.name.lower().endswith(SUFFIXES):
+        reader = next((_READERS[suffix] for suffix in SUFFIXES if path.name.lower().endswith(suffix)), None)
+        if reader is None:
             raise InputError(f"It is not a NIfTI or MGZ file, nor DICOM, NRRD or MetaImage ({', '.join(SUFFIXES)}).")
         if series is not None:
             raise InputError("It is not DICOM, so it has no series to choose from.")
-        return _ITK_READERS.get(path.suffix.lower(), _read_nibabel)(path)
+        return _read_file(path, reader)
     except InputError as error:
         error.args = (f"{path}: {error}",)
         raise
@@ -88,43 +95,11 @@ def _read_dicom(source: "Path | Series", wanted: int | str | None) -> Scan:
     return read_series(choose_series(list_series(source), wanted) if isinstance(source, Path) else source)
 
 
-def _read_nibabel(path: Path) -> Scan:
-    # Not memory-mapped, so that the scan does not change or vanish with its file.
-    image = nib.load(path, mmap=False)
-    if isinstance(image, nib.Nifti1Pair):
-        affine = _nifti_affine(image)
-        space_code = int(image.header["sform_code"] or image.header["qform_code"])
-        text = image.header["descrip"].item().decode("latin-1")
-    elif isinstance(image, nib.MGHImage) and _mgh_is_oriented(path):
-        affine, space_code, text = image.affine, Scan.space_code, ""
-    else:
-        raise InputError(NO_ORIENTATION)
-    shape = tuple(int(size) for size in image.shape)
-    shape = shape[:3] + tuple(size for size in shape[3:] if size != 1)
-    check_volume(shape, image.get_data_dtype())
-    data = image.get_fdata(dtype=np.float32).reshape(shape)
-    return Scan(
-        data, affine, SYNTHETIC_MARK in text, located(path), file_sha256(path), space_code, marked_description(text)
-    )
-
-
-def _nifti_affine(image: nib.Nifti1Pair) -> np.ndarray:
-    """The sform if there is one, or else the qform, in millimetres."""
-    header = image.header
-    if not header["sform_code"] and not header["qform_code"]:
-        raise InputError(NO_ORIENTATION)
-    both = header["sform_code"] and header["qform_code"]
-    if both and np.linalg.det(header.get_sform()) * np.linalg.det(header.get_qform()) < 0:
-        raise InputError(
-            "The header's qform and sform disagree about left and right. "
-            "Copy the correct one over the other, for example with fslorient."
-        )
-    mm_per_unit = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
-    return np.diag([mm_per_unit] * 3 + [1]) @ header.get_best_affine()
-
-
-def _mgh_is_oriented(path: Path) -> bool:
-    """nibabel puts a default in place of a missing orientation, so the flag is read from the file."""
-    with ImageOpener(str(path)) as file:
-        header = np.frombuffer(file.read(mghformat.header_dtype.itemsize), mghformat.header_dtype)
-    return bool(header["goodRASFlag"][0] > 0)
+def _read_file(path: Path, reader: Callable[[Path], Contents]) -> Scan:
+    check_size(path, MAX_FILE_MB)
+    with ThreadPoolExecutor(1) as other_core:
+        # The hash of a detached header would say nothing of the voxels.
+        hashing = None if path.suffix.lower() in _DETACHED_HEADERS else other_core.submit(file_sha256, path)
+        data, affine, text, space_code = reader(path)
+    sha256 = hashing.result() if hashing else None
+    return Scan(data, affine, SYNTHETIC_MARK in text, located(path), sha256, space_code, marked_description(text))

@@ -1,18 +1,32 @@
 """A volume and where it lies in the world."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import nibabel as nib
 import numpy as np
+from isal.igzip import IGzipFile
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import PathLike, staged_file, stem
+from napari_countersynth.files import PathLike, checked_suffix, staged_file, stem
 
 SYNTHETIC_MARK = "SYNTHETIC"
 MAX_VOXELS = 640**3  # a 0.5 mm head has about 512 × 512 × 400
+MAX_FILE_MB = 4000
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
 _SCANNER_SPACE = 1
+
+
+class Contents(NamedTuple):
+    """What a reader finds in a file."""
+
+    data: np.ndarray
+    affine: np.ndarray
+    description: str = ""
+    space_code: int = _SCANNER_SPACE
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +52,9 @@ class Scan:
 
     def __post_init__(self) -> None:
         data = np.asarray(self.data)
-        check_volume(data.shape, data.dtype)
+        volume_shape(data.shape, dtype=data.dtype)
         object.__setattr__(self, "affine", _checked_affine(self.affine))
-        object.__setattr__(self, "data", _finite(data.astype(np.float32, copy=False)))
+        object.__setattr__(self, "data", _finite_float32(data))
 
     @property
     def name(self) -> str:
@@ -57,11 +71,9 @@ class Scan:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a float32 NIfTI file whose header holds only the geometry and any synthetic mark."""
-        path = Path(path).expanduser()
-        check_nifti_name(path)
-        with staged_file(path, overwrite=overwrite, inputs=[self.path]) as scratch:
+        with staged_file(checked_suffix(path, NIFTI_SUFFIXES), overwrite=overwrite, inputs=[self.path]) as scratch:
             mark = f"{SYNTHETIC_MARK} {self.description}".strip() if self.synthetic else ""
-            self.nifti(self.data, mark).to_filename(scratch)
+            write_nifti(self.nifti(self.data, mark), scratch)
 
     def nifti(self, data: np.ndarray, description: str) -> nib.Nifti1Image:
         """`data`, which lies on this scan's grid, under a fresh header."""
@@ -81,13 +93,15 @@ def marked_description(text: str) -> str:
     return text.removeprefix(SYNTHETIC_MARK).strip() if text.startswith(f"{SYNTHETIC_MARK} ") else ""
 
 
-def check_nifti_name(path: Path) -> None:
-    if not path.name.lower().endswith((".nii", ".nii.gz")):
-        raise InputError(f"Scans are saved as .nii or .nii.gz, not as '{path.name}'.")
+def write_nifti(image: nib.Nifti1Image, path: Path) -> None:
+    # ISA-L deflates several times as fast as nibabel's zlib.
+    with IGzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix.lower() == ".gz" else path.open("wb") as file:
+        image.to_stream(file)
 
 
-def check_volume(shape: tuple[int, ...], dtype: np.dtype) -> None:
-    """Refuse what is not one 3D volume of real numbers within the size limit."""
+def volume_shape(spatial: Sequence[int], others: Sequence[int] = (), dtype: np.dtype | None = None) -> tuple[int, ...]:
+    """Refuse what is not one 3D volume of real numbers within the size limit. `others` of length 1 are dropped."""
+    shape = tuple(map(int, (*spatial, *(size for size in others if size != 1))))
     size = " × ".join(map(str, shape))
     if len(shape) > 3:
         raise InputError(f"The image is a series ({size}). Give one 3D volume.")
@@ -95,8 +109,9 @@ def check_volume(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise InputError(f"The image is not 3D ({size}). Give a whole volume.")
     if np.prod(shape, dtype=float) > MAX_VOXELS:
         raise InputError(f"The image is too large ({size}). The limit is {MAX_VOXELS:,} voxels.")
-    if dtype.kind not in "biuf":
+    if dtype is not None and dtype.kind not in "biuf":
         raise InputError(f"The image holds colour or complex voxels ({dtype}). Give a magnitude image.")
+    return shape
 
 
 def _checked_affine(affine: np.ndarray) -> np.ndarray:
@@ -106,6 +121,8 @@ def _checked_affine(affine: np.ndarray) -> np.ndarray:
     return affine
 
 
-def _finite(data: np.ndarray) -> np.ndarray:
+def _finite_float32(data: np.ndarray) -> np.ndarray:
     """NaN and infinity stand for background; left in, they would spread through interpolation."""
-    return data if np.isfinite(data).all() else np.nan_to_num(data, nan=0, posinf=0, neginf=0)
+    floats = data.astype(np.float32, copy=not data.flags.writeable)
+    is_finite = data.dtype.kind != "f" or np.isfinite(floats).all()
+    return floats if is_finite else np.nan_to_num(floats, nan=0, posinf=0, neginf=0)

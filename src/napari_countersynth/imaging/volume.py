@@ -22,6 +22,11 @@ class Volume:
     voxels: Tensor
     affine: np.ndarray
 
+    @classmethod
+    def on_ras_axes(cls, scan: Scan) -> "Volume":
+        turn = Reorientation(scan.affine, scan.data.shape, "RAS")
+        return cls(torch.from_numpy(turn.apply(scan.data).copy())[None], turn.affine)
+
     @property
     def spacing_mm(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)

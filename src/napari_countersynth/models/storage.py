@@ -12,12 +12,13 @@ from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import PathLike, staged
+from napari_countersynth.files import PathLike, check_size, staged
 
 FORMAT_VERSION = 1
 CARD_FILE = "card.json"
 WEIGHTS_FILE = "weights.safetensors"
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
+_MAX_CARD_MB, _MAX_WEIGHTS_MB = 100, 4000
 
 
 class BaseCard(BaseModel, extra="forbid"):
@@ -54,7 +55,7 @@ def save_bundle(folder: PathLike, card: BaseCard, network: nn.Module, *, overwri
 
 
 def load_card(folder: Path, kind: type[CardType]) -> CardType:
-    path = folder / CARD_FILE
+    path = check_size(folder / CARD_FILE, _MAX_CARD_MB)
     try:
         fields = json.loads(path.read_bytes())
         version = int(fields["format_version"])
@@ -72,7 +73,7 @@ def load_card(folder: Path, kind: type[CardType]) -> CardType:
 
 def load_network(folder: Path, card: BaseCard, build: Callable[[], Network]) -> Network:
     """The network that `build` makes, frozen, with the bundle's weights."""
-    weights = (folder / WEIGHTS_FILE).read_bytes()
+    weights = check_size(folder / WEIGHTS_FILE, _MAX_WEIGHTS_MB).read_bytes()
     if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
         raise InputError(f"{folder / WEIGHTS_FILE} is damaged: its hash is not the one on the card.")
     # Building a network draws random numbers, which a caller's seeded run must not feel.

@@ -48,12 +48,15 @@ def run_batch(
 ) -> Outcome:
     """`plan` is given each case, its scan and a file name. Failures are also listed in `out`, as `job`-failed.csv."""
     check_writable(out, [], overwrite=overwrite)
-    outcome = Outcome()
+    outcome, scans = Outcome(), {case.path.resolve() for case in cohort.cases}
     for index, (case, name) in enumerate(zip(cohort.cases, _file_names(cohort.cases), strict=True)):
         progress(index / len(cohort.cases), case.name)
         try:
             scan = case.load()
-            wrote = _run(scan, plan(case, scan, name), out / RECORD_FOLDER / f"{job}-{name}.json", overwrite)
+            task = plan(case, scan, name)
+            if taken := next((file for file in task.files if file.resolve() in scans), None):
+                raise InputError(f"{taken.name} is one of the cohort's scans, and is never replaced.")
+            wrote = _run(scan, task, out / RECORD_FOLDER / f"{job}-{name}.json", overwrite)
             (outcome.written if wrote else outcome.kept).append(case.name)
         # Whatever goes wrong with one case, the others must still be done.
         except Exception as error:
@@ -63,7 +66,7 @@ def run_batch(
     if outcome.failed:
         with staged_file(listed, overwrite=True, inputs=[cohort.table]) as scratch:
             write_csv(scratch, [("case", "cause"), *outcome.failed.items()])
-    else:
+    elif not cohort.table or cohort.table.resolve() != listed.resolve():
         listed.unlink(missing_ok=True)
     return outcome
 

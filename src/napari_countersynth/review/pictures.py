@@ -105,7 +105,7 @@ class Pictures:
         colours = self._grey(result.warp.render("image", box))
         if overlay:
             if overlay == "absolute difference":
-                values = result.warp.render("difference", box).abs()
+                values = result.warp.render("difference", box).cpu().abs()
             else:
                 values = result.warp.render(overlay, box)  # type: ignore[arg-type]
             rgba = self.scales[overlay].rgba(values.cpu().numpy())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.files import PathLike, staged, write_csv
-from napari_countersynth.imaging.scan import SYNTHETIC_MARK
+from napari_countersynth.imaging.scan import SYNTHETIC_MARK, write_nifti
 from napari_countersynth.progress import Progress, silent
 from napari_countersynth.review.regions import Regions, RegionVolume, regional_volumes
 
@@ -22,7 +22,8 @@ def save_regions(
     """Write the carried labels on the scan's own grid, and their table: both, or neither."""
     subject, (labels_file, table_file) = result.subject, REGION_FILES
     regions = regions or Regions.of(subject)
-    with staged(Path(folder).expanduser(), REGION_FILES, overwrite=overwrite, inputs=[subject.scan.path]) as scratch:
+    inputs = [subject.scan.path, regions.path]
+    with staged(Path(folder).expanduser(), REGION_FILES, overwrite=overwrite, inputs=inputs) as scratch:
         progress(0.1, "Measuring the regions")
         rows: list[list[object]] = [["label", *RegionVolume._fields, "change", "regions"]]
         for index, (name, *numbers) in zip(regions.measured, regional_volumes(result, regions), strict=True):
@@ -35,4 +36,4 @@ def save_regions(
         labels = subject.view_axes.undo(regions.carried(result))
         image = subject.scan.nifti(labels, f"{SYNTHETIC_MARK} labels: {result.description}")
         image.header.set_intent("label")
-        image.to_filename(scratch / labels_file)
+        write_nifti(image, scratch / labels_file)

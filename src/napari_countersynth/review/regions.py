@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ class Regions:
     """The indices that tables list."""
     unsupported: frozenset[int] = frozenset()
     """The indices whose change is given, but not their millilitres."""
+    path: Path | None = None
 
     @classmethod
     def of(cls, subject: Subject) -> "Regions":
@@ -89,7 +91,9 @@ class Regions:
         names = label_names(labels.path) if names is None else names
         titles = ("outside", *(names.get(value, f"label {value}") for value in whole[1:]))
         volume = Volume(indices[None].float(), labels.affine)
-        return cls(volume, whole, titles, "From the label map that was given.", tuple(range(1, len(whole))))
+        return cls(
+            volume, whole, titles, "From the label map that was given.", tuple(range(1, len(whole))), path=labels.path
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> "Regions":
@@ -119,7 +123,6 @@ class Regions:
     def after_ml(self, result: Counterfactual) -> np.ndarray:
         """Each label's volume once its mask is warped, with linear interpolation, as the scan is."""
         pull_mm = result.warp.pull_mm()
-        pull_mm = Volume(pull_mm.voxels.cpu(), pull_mm.affine)
         change = torch.zeros(len(self.values), dtype=torch.float64)
         for slab in slabs(self._reach, _SLAB_VOXELS):
             voxels, world_mm = box_points(slab, np.eye(4)), box_points(slab, self.indices.affine)

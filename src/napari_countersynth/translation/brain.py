@@ -9,11 +9,13 @@ from scipy import ndimage
 from torch import Tensor
 
 from napari_countersynth.counterfactual.lattice import Box, box_points, slabs
+from napari_countersynth.devices import exact_convolutions
 from napari_countersynth.errors import InputError
-from napari_countersynth.fields.sampling import grid_points
+from napari_countersynth.fields.sampling import grid_points, resize, sample, unit_points
 from napari_countersynth.imaging.alignment import guessed_centres
 from napari_countersynth.imaging.checks import check_field_of_view
 from napari_countersynth.imaging.scan import Scan
+from napari_countersynth.imaging.shading import ANY_TISSUE, WHITE_MATTER, fitted_shading
 from napari_countersynth.imaging.template import BRAIN_CENTRE_MM
 from napari_countersynth.imaging.volume import Volume, working_copy
 from napari_countersynth.models.finder import FINDER_GRID, KNOWN_CONTRASTS, load_surveyor, reader_points
@@ -23,6 +25,7 @@ from napari_countersynth.translation.slabs import bounding_box, by_slice_maximum
 _BRAIN_ML = (450, 2800)
 _MOST_THAT_STRIPPING_LEAVES = 1.12  # over the volume inside the skull
 _WELL_CENTRED_MM = 12
+_SHADING_NODES = (36, 36, 36)
 _VOXELS_AT_ONCE = 1_200_000
 
 
@@ -49,14 +52,21 @@ class Brain:
         """Stripped, with a median of 1."""
         return Volume(with_unit_median(self.head.voxels[0], self.mask)[None], self.head.affine)
 
-    def scaled(self, design: Design, box: Box = (slice(None),)) -> Tensor:
-        """(X, Y, Z) in a box around the whole brain, as that design's generators take it."""
-        voxels, mask = self.head.voxels[0], self.mask
+    def scaled(self, design: Design, box: Box = (slice(None),), *, evened_as: str | None = None) -> Tensor:
+        """(X, Y, Z) in a box around the whole brain, as that design's generators take it.
+
+        With `evened_as`, the scan's contrast, its shading is taken out, or a dark side would be read as lesion.
+        """
+        voxels, mask = self.head.voxels[0][box], self.mask[box]
         if design.scaling == "slice":
-            return by_slice_maximum(with_unit_median(voxels[box], mask[box]))
+            return by_slice_maximum(with_unit_median(voxels, mask))
+        if evened_as:
+            sparse = sample((voxels * mask)[None], unit_points(_SHADING_NODES), mode="nearest")[0]
+            shading = fitted_shading(sparse, sparse > 0, WHITE_MATTER.get(evened_as, ANY_TISSUE))
+            voxels = voxels / resize(shading, voxels.shape)
         # Taken in the brain, so that neither a skull nor a noisy background decides how lesions are clipped.
         ceiling = np.quantile(voxels[::3, ::3, ::3][mask[::3, ::3, ::3]], 0.998)
-        return with_unit_median(voxels[box].clamp(max=float(ceiling)), mask[box])
+        return with_unit_median(voxels.clamp(max=float(ceiling)), mask)
 
 
 def find_brain(scan: Scan, contrast: str | None = None, device: torch.device | None = None) -> Brain:
@@ -96,7 +106,8 @@ def _look(head: Volume, centre_mm: np.ndarray, device: torch.device | None) -> t
     affine = FINDER_GRID.template_from_voxel
     affine[:3, 3] += centre_mm - BRAIN_CENTRE_MM
     seen = head.at(grid_points(FINDER_GRID.shape, affine))
-    logits, votes = load_surveyor(device=device).finder(seen[None].to(device))
+    with exact_convolutions():
+        logits, votes = load_surveyor(device=device).finder(seen[None].to(device))
     return Volume(logits.cpu(), affine), votes[0].cpu()
 
 

@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import check_writable, staged_file
+from napari_countersynth.files import check_writable, checked_suffix, staged_file
 from napari_countersynth.imaging.reading import load
-from napari_countersynth.imaging.scan import Scan, check_nifti_name
+from napari_countersynth.imaging.scan import NIFTI_SUFFIXES, Scan
 from napari_countersynth.models.translator import contrast_name
+from napari_countersynth.progress import Progress, silent
 from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
 from napari_countersynth.translation.result import Translation
 from napari_countersynth.translation.scores import Scores
@@ -26,6 +27,7 @@ def translate_file(
     device: str | None = None,
     check_contrast: bool = True,
     overwrite: bool = False,
+    progress: Progress = silent,
 ) -> tuple[Translation, Scores | None]:
     """Write all the files that are asked for, or none. Whatever can be refused before the work is."""
     outputs = [path for path in (out, uncertainty, error) if path]
@@ -35,16 +37,19 @@ def translate_file(
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("Each output needs a file of its own.")
     for path in outputs:
-        check_nifti_name(path)
+        checked_suffix(path, NIFTI_SUFFIXES)
         check_writable(path.parent, [path.name], overwrite=overwrite, inputs=inputs)
     translator = choose_translator(contrast_name(source), contrast_name(target), model)
     if uncertainty and not translator.card.has_uncertainty:
         raise InputError(f"'{translator.card.name}' has no uncertainty map, because it trained without aligned pairs.")
     truth = load(real) if real else None
     scan = scan if isinstance(scan, Scan) else load(scan)
-    result = Translation(scan, source, target, model=translator, device=device, check_contrast=check_contrast).run()
+    progress(0.0, "Finding the brain")
+    result = Translation(scan, source, target, model=translator, device=device, check_contrast=check_contrast)
+    result.run(progress)
     agreement = result.compare(truth) if truth else None
     scans = {out: result.image, uncertainty: result.uncertainty, error: agreement and agreement.error}
+    progress(1.0, "Writing")
     with ExitStack() as stack:
         for place, made in scans.items():
             if place and made:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from napari_countersynth.counterfactual.result import Counterfactual
-from napari_countersynth.devices import choose_device
+from napari_countersynth.devices import choose_device, on_device_or_cpu
 from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.orientation import Reorientation
 from napari_countersynth.imaging.scan import Scan
@@ -16,10 +17,7 @@ from napari_countersynth.progress import Progress, silent
 from napari_countersynth.translation.brain import find_brain
 from napari_countersynth.translation.catalogue import TranslatorSource, choose_translator
 from napari_countersynth.translation.comparison import Agreement, compare
-from napari_countersynth.translation.slabs import (
-    MARGIN,
-    bounding_box,
-)
+from napari_countersynth.translation.slabs import MARGIN, bounding_box
 from napari_countersynth.translation.synthesis import Synthesiser
 
 Plane = tuple[int, int]
@@ -76,7 +74,7 @@ class Translation:
         self.model = choose_translator(self.source, self.target, model)
         self.device = choose_device(device)
         self.check_contrast = check_contrast
-        brain = find_brain(scan, self.source if check_contrast else None, self.device)
+        brain = on_device_or_cpu(partial(find_brain, scan, self.source if check_contrast else None), self.device)
         self.had_skull = brain.had_skull
         self.finished = False
 
@@ -89,24 +87,12 @@ class Translation:
 
         self._box = bounding_box(brain.mask, MARGIN)
         self._spacing_mm = brain.head.spacing_mm.tolist()
-        voxels = brain.scaled(self.model.card.design, self._box)
-        self._stack = voxels.to(self.device).permute(2, 0, 1).contiguous()
-        self._synthesiser = Synthesiser(self.model, self.source, self.target, self.device)
+        voxels = brain.scaled(self.model.card.design, self._box, evened_as=self.source)
+        self._stack = voxels.permute(2, 0, 1).contiguous()
 
     def run(self, progress: Progress = silent, first: Plane | None = None) -> "Translation":
         """Work outwards from the plane `first`. `progress` is called whenever more of the image is there."""
-        axis, index = first or (_AXIAL, self._box[_AXIAL].start)
-        index = int(np.clip(index, self._box[axis].start, self._box[axis].stop - 1)) - self._box[axis].start
-        window = [slice(None), slice(None)]
-        if axis != _AXIAL:
-            # Another plane crosses every slice, so a strip about it is drafted first, and replaced later.
-            reach = int(np.ceil(_PREVIEW_REACH_MM / self._spacing_mm[axis]))
-            strip = [slice(max(index - reach, 0), index + reach) if each == axis else slice(None) for each in (0, 1)]
-            for _ in self._fill(strip, 0):
-                pass
-            progress(0.0, "Translating")
-        for done in self._fill(window, index if axis == _AXIAL else len(self._stack) // 2):
-            progress(done, "Translating")
+        on_device_or_cpu(partial(self._run, progress, first), self.device)
         self.finished = True
         return self
 
@@ -116,13 +102,27 @@ class Translation:
             self.run()
         return compare(self.image, real, self.target if self.check_contrast else None)
 
-    def _fill(self, window: list[slice], start: int) -> Iterator[float]:
+    def _run(self, progress: Progress, first: Plane | None, device: torch.device) -> None:
+        synthesiser = Synthesiser(self.model, self.source, self.target, device)
+        axis, index = first or (_AXIAL, self._box[_AXIAL].start)
+        index = int(np.clip(index, self._box[axis].start, self._box[axis].stop - 1)) - self._box[axis].start
+        if axis != _AXIAL:
+            # Another plane crosses every slice, so a strip about it is drafted first, and replaced later.
+            reach = int(np.ceil(_PREVIEW_REACH_MM / self._spacing_mm[axis]))
+            strip = [slice(max(index - reach, 0), index + reach) if each == axis else slice(None) for each in (0, 1)]
+            for _ in self._fill(synthesiser, strip, 0):
+                pass
+            progress(0.0, "Translating")
+        for done in self._fill(synthesiser, [slice(None)] * 2, index if axis == _AXIAL else len(self._stack) // 2):
+            progress(done, "Translating")
+
+    def _fill(self, synthesiser: Synthesiser, window: list[slice], start: int) -> Iterator[float]:
         """Translate this part of every slice, nearest to `start` first, and yield the share done."""
         scans = [self.image] + ([self.uncertainty] if self.uncertainty else [])
         turn = Reorientation(self.image.affine, self.image.data.shape, "RAS")
         outputs = [turn.apply(scan.data)[self._box][window[0], window[1]] for scan in scans]
         stack = self._stack[:, window[0], window[1]]
-        for done, slices, made in self._synthesiser.parts(stack, self._spacing_mm, start):
+        for done, slices, made in synthesiser.parts(stack, self._spacing_mm, start):
             for output, values in zip(outputs, made.permute(0, 2, 3, 1).cpu().numpy(), strict=False):
                 output[..., slices] = values
             yield done

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from napari_countersynth.devices import exact_convolutions
 from napari_countersynth.errors import InputError
 from napari_countersynth.fields.sampling import along_axis
 from napari_countersynth.models.translator import Translator, middle
@@ -23,14 +24,14 @@ _PIXELS_AT_ONCE = {"cpu": 60_000, "cuda": 8_000_000, "mps": 1_000_000}
 
 class Synthesiser:
     def __init__(self, model: Translator, source: str, target: str, device: torch.device) -> None:
-        self._card, self._source, self._target = model.card, source, target
+        self._card, self._source, self._target, self._device = model.card, source, target, device
         self._generators = model.generators if device.type == "cpu" else copy.deepcopy(model.generators).to(device)
 
     def parts(self, stack: Tensor, spacing_mm: Sequence[float], start: int) -> Iterator[tuple[float, slice, Tensor]]:
         """Work outwards from the slice `start`, and yield the share done, some slices, and their image and
         uncertainty (2, N, X, Y). A slice comes again when a neighbour has changed it.
         """
-        design, thin = self._card.design, spacing_mm[2] < _THIN_MM
+        design, thin, stack = self._card.design, spacing_mm[2] < _THIN_MM, stack.to(self._device)
         resized = resized_slices(stack, plane_shape(stack.shape[1:], spacing_mm[:2], design))
         count = max(_PIXELS_AT_ONCE[stack.device.type] // (resized[0].numel() * (1 if thin else 2)), 1)
         # An odd reach gives the plain and the mirrored slices equal weight.
@@ -56,7 +57,7 @@ class Synthesiser:
         mirrored = mirrored[:, None, None]
         side, (rows, columns) = round(self._card.field_mm / self._card.design.spacing_mm), slabs.shape[2:]
         top, left = ((side - size) // 2 if side > max(rows, columns) else 0 for size in (rows, columns))
-        with torch.inference_mode():
+        with torch.inference_mode(), exact_convolutions():
             slabs = F.pad(torch.where(mirrored[:, None], slabs.flip(-2), slabs), (left, left, top, top))
             synthesis = self._generators(self._source, slabs)[self._target]
         both = torch.stack([middle(synthesis.slabs), synthesis.uncertainty])[

@@ -7,8 +7,9 @@ from napari.components.overlays import TextOverlay
 from napari.layers import Image
 
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK
+from napari_countersynth.viewer.captions import caption_of
 from napari_countersynth.viewer.navigation import edge_letters, seen_layers
-from napari_countersynth.viewer.scan_layers import caption_of, is_synthetic
+from napari_countersynth.viewer.scan_layers import is_synthetic
 
 _EDGES = ("top_center", "bottom_center", "middle_left", "middle_right")
 _IMAGE_EVENTS = ("visible", "opacity", "blending", "colormap", "data", "scale", "rotate", "shear", "affine")

@@ -16,13 +16,12 @@ from napari_countersynth.progress import Progress
 from napari_countersynth.review.comparison import Comparison, blend
 from napari_countersynth.review.follow_up import FollowUp, align_follow_up
 from napari_countersynth.viewer.background import Background, Deferred
+from napari_countersynth.viewer.captions import CAPTION_KEY, caption_of
 from napari_countersynth.viewer.extra_layers import ExtraLayer, on_grid_of
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.navigation import is_opaque
 from napari_countersynth.viewer.scan_layers import (
-    CAPTION_KEY,
     FOLLOW_UP,
-    caption_of,
     is_synthetic,
     scan_from_layer,
     scan_layer_data,

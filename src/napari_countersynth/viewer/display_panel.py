@@ -6,7 +6,8 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QDockWidget, QGridLayout, QMainWindow, QWidget
 
-from napari_countersynth.viewer.controls import ColourScale, Toggle, button, column, row
+from napari_countersynth.viewer.colour_scale import ColourScale
+from napari_countersynth.viewer.controls import Toggle, button, column, row
 from napari_countersynth.viewer.mouse import TOOLS
 from napari_countersynth.viewer.navigation import CONVENTIONS
 from napari_countersynth.viewer.session import Session

@@ -15,9 +15,10 @@ from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.counterfactual.warp import MapName
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK
 from napari_countersynth.review.palettes import display_window
+from napari_countersynth.viewer.captions import CAPTION_KEY, setting_caption
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.navigation import sliced_index
-from napari_countersynth.viewer.scan_layers import CAPTION_KEY, Placement, refill, setting_caption
+from napari_countersynth.viewer.scan_layers import Placement, refill
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle, MapStyle
 
 _NO_GLYPHS = np.zeros((0, 2, 3))

@@ -14,8 +14,8 @@ _LONGEST = 330
 
 
 class MessageLine(QLabel):
-    def __init__(self) -> None:
-        super().__init__(NOTICE)
+    def __init__(self, text: str = NOTICE) -> None:
+        super().__init__(text)
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setWordWrap(True)
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)

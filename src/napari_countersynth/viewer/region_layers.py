@@ -16,17 +16,16 @@ from napari_countersynth.progress import Progress
 from napari_countersynth.review.region_export import save_regions
 from napari_countersynth.review.regions import Regions, whole_numbers
 from napari_countersynth.viewer.background import REST_MS, Background, Deferred
+from napari_countersynth.viewer.captions import CAPTION_KEY, setting_caption
 from napari_countersynth.viewer.extra_layers import ExtraLayer, on_grid_of
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.scan_layers import (
-    CAPTION_KEY,
     LABELS_OPACITY,
     UnknownGeometry,
     has_geometry,
     labels_layer_data,
     placement_of,
     scan_from_layer,
-    setting_caption,
     was_derived,
 )
 

@@ -22,8 +22,9 @@ from napari_countersynth.review.worklist import Worklist, prepare_case
 from napari_countersynth.review.worklist_store import Verdict
 from napari_countersynth.translation.result import Translation
 from napari_countersynth.viewer.background import Background
+from napari_countersynth.viewer.captions import CAPTION_KEY
 from napari_countersynth.viewer.comparer import USUAL_PAIR
-from napari_countersynth.viewer.scan_layers import CAPTION_KEY, layer_for_scan, scan_layer_data, show_only
+from napari_countersynth.viewer.scan_layers import layer_for_scan, scan_layer_data, show_only
 from napari_countersynth.viewer.styles import translation_window
 
 if TYPE_CHECKING:

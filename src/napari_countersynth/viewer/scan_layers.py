@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.orientation import VIEW_AXES, Reorientation
 from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, Scan
-from napari_countersynth.models.conditions import describe
 from napari_countersynth.review.palettes import display_window
 from napari_countersynth.viewer.live_array import LiveArray
 
@@ -22,16 +20,12 @@ if TYPE_CHECKING:
     from napari.components import ViewerModel
     from napari.layers import Layer
 
-    from napari_countersynth.counterfactual.result import Counterfactual
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 PLACEMENT_KEY = "countersynth"
-CAPTION_KEY = "countersynth_caption"
-"""In a layer's metadata: what a canvas says while the layer can be seen."""
 FOLLOW_UP = "follow-up"
 LABELS_OPACITY = 0.4
-_CAPTION_WIDTH = 22
 _LABELS_NAME = re.compile(r"seg|parc|label|mask|lesion|roi|atlas", re.IGNORECASE)
 _SPARSELY = (slice(None, None, 7),) * 3
 
@@ -148,22 +142,6 @@ def shares_grid(layer: "Layer", other: "Layer") -> bool:
         return False
     same_shape = first.axes.shape == second.axes.shape == tuple(layer.data.shape)
     return same_shape and np.allclose(first.axes.affine, second.axes.affine, atol=1e-3)
-
-
-def caption_of(layer: "Layer") -> str:
-    """Its own caption, or else the mark over what it shows. A real layer needs none."""
-    if CAPTION_KEY in layer.metadata or not is_synthetic(layer):
-        return layer.metadata.get(CAPTION_KEY, "")
-    name, description = layer.name.replace(f"({SYNTHETIC_MARK})", ""), layer.metadata[PLACEMENT_KEY].description
-    phrases = re.split(r"[()]|(?=to age )", name if description in name else description)
-    return "\n".join(
-        [SYNTHETIC_MARK, *(line for each in phrases for line in textwrap.wrap(each.strip(), _CAPTION_WIDTH))]
-    )
-
-
-def setting_caption(result: "Counterfactual") -> str:
-    beyond = "\nextrapolated" if result.extrapolated else ""
-    return f"{SYNTHETIC_MARK}\n{describe(result.target)}\nfrom {describe(result.subject.own)}{beyond}"
 
 
 def scan_from_layer_data(data: Any, metadata: dict[str, Any]) -> Scan:

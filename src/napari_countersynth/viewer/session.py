@@ -29,6 +29,7 @@ from napari_countersynth.viewer.background import Background, Deferred
 from napari_countersynth.viewer.canvas_labels import CanvasLabels
 from napari_countersynth.viewer.comparer import Comparer
 from napari_countersynth.viewer.extra_layers import AlignmentOverlay
+from napari_countersynth.viewer.fresh_slices import slice_when_shown
 from napari_countersynth.viewer.live_array import LiveArray
 from napari_countersynth.viewer.live_layers import LiveLayers, Volumes
 from napari_countersynth.viewer.measurements import Measurements
@@ -70,6 +71,7 @@ class Session(QObject):
         self.preparation, self.exporting, self.rendering = Background(), Background(), Background()
         self._target: Setting = {}
         self._live: LiveLayers | None = None
+        slice_when_shown(viewer)
         self.canvas_labels = CanvasLabels(viewer)
         # Settings that arrive before the next turn of the event loop share one refresh, so the latest wins.
         self._refreshing = Deferred(self._refresh)

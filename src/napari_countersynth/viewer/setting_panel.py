@@ -8,16 +8,8 @@ from superqt import QElidingLabel
 
 from napari_countersynth.models.bundle import Model
 from napari_countersynth.models.conditions import Categorical, Continuous, Value, extrapolated
-from napari_countersynth.viewer.controls import (
-    WARNING_COLOUR,
-    NumberSlider,
-    Toggle,
-    button,
-    column,
-    plain_tooltip,
-    row,
-    tint,
-)
+from napari_countersynth.viewer.controls import WARNING_COLOUR, Toggle, button, column, plain_tooltip, row, tint
+from napari_countersynth.viewer.number_slider import NumberSlider
 from napari_countersynth.viewer.session import Session
 from napari_countersynth.viewer.shortcuts import tooltip
 

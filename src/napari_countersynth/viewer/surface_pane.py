@@ -13,9 +13,10 @@ from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.progress import Progress
 from napari_countersynth.review.outlines import Cavity, cranial_cavity
 from napari_countersynth.viewer.background import REST_MS, Background, Deferred
+from napari_countersynth.viewer.captions import CAPTION_KEY, setting_caption
 from napari_countersynth.viewer.controls import WARNING_COLOUR, column, tint
 from napari_countersynth.viewer.panes import Pane
-from napari_countersynth.viewer.scan_layers import CAPTION_KEY, Placement, setting_caption
+from napari_countersynth.viewer.scan_layers import Placement
 
 if TYPE_CHECKING:
     from napari_countersynth.viewer.session import Session

@@ -1,6 +1,6 @@
 """The translation dock: a form over a `TranslationSession`."""
 
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QFileDialog, QProgressBar, QPushButton, QWidget
 
 from napari_countersynth.counterfactual.result import Counterfactual
 from napari_countersynth.devices import available_devices
-from napari_countersynth.errors import InputError, explained
+from napari_countersynth.errors import InputError
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.models.storage import find_bundle
 from napari_countersynth.models.translator import (
@@ -24,9 +24,11 @@ from napari_countersynth.models.translator import (
     load_translator,
 )
 from napari_countersynth.translation.catalogue import TranslatorSource, installed_translators, models_folder
-from napari_countersynth.viewer.controls import ColourScale, column, plain_label, row
+from napari_countersynth.viewer.colour_scale import ColourScale
+from napari_countersynth.viewer.controls import column, plain_label, row
 from napari_countersynth.viewer.docking import docked, scrolling, unwrapped
 from napari_countersynth.viewer.live_array import LiveArray
+from napari_countersynth.viewer.message_line import MessageLine
 from napari_countersynth.viewer.scan_layers import is_synthetic
 from napari_countersynth.viewer.translation_session import TranslationSession
 
@@ -77,7 +79,7 @@ class TranslationWidget(QWidget):
             "error": ColourScale("synthetic − real"),
         }
         self.progress, self.cancel = QProgressBar(), QPushButton("Cancel")
-        self.scores, self.message = plain_label(), plain_label()
+        self.scores, self.message = plain_label(), MessageLine("")
         self._lay_out()
 
         self.start.changed.connect(self._start)
@@ -87,20 +89,18 @@ class TranslationWidget(QWidget):
         self.cancel.clicked.connect(self._cancel)
         self.session.changed.connect(self._follow_session)
         self.session.work.progressed.connect(self._show_progress)
-        self.session.work.failed.connect(self._show_error)
+        self.session.work.failed.connect(self.message.show_error)
         for event in (viewer.layers.events.inserted, viewer.layers.events.removed, viewer.layers.events.renamed):
             event.connect(self._on_layers_changed)
         self.session.counterfactuals.opened.connect(self._on_layers_changed)
         self._follow_session()
 
     def open_model(self, folder: Path) -> None:
-        def add() -> None:
+        with self._afresh():
             bundle = find_bundle(folder)
             self._cards[bundle] = card = load_translator(bundle).card
             self.direction.reset_choices()
             self.direction.value = (bundle, *card.directions[0])
-
-        self._attempt(add)
 
     def describe(self, source: str, target: str, model: TranslatorSource) -> None:
         """Make the form say what a script has asked for."""
@@ -152,38 +152,32 @@ class TranslationWidget(QWidget):
             self.layer.value = self.real.value = event.value
 
     def _start(self) -> None:
-        def start() -> None:
+        with self._afresh():
             if self.layer.value is None:
                 raise InputError("Open a scan first.")
             model, source, target = self.direction.value
             options = {"model": model, "device": self.device.value, "check_contrast": self.check.value}
             self.session.start(self.layer.value, source, target, **options)
 
-        self._attempt(start)
-
     def _show_uncertainty(self, visible: bool) -> None:
-        self._attempt(lambda: self.session.show_uncertainty(visible))
+        with self._afresh():
+            self.session.show_uncertainty(visible)
 
     def _compare(self) -> None:
-        self._attempt(lambda: self.session.compare(self.real.value))
+        with self._afresh():
+            self.session.compare(self.real.value)
 
     def _cancel(self) -> None:
         self.session.cancel()
-        self.message.setText("Cancelled.")
+        self.message.say("Cancelled.")
+
+    def _afresh(self) -> AbstractContextManager[None]:
+        self.message.say("")
+        return self.message.refusals()
 
     def _ask_for_model(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Choose a model's folder", str(models_folder())):
             self.open_model(Path(folder))
-
-    def _attempt(self, action: Callable[[], None]) -> None:
-        self.message.clear()
-        try:
-            action()
-        except (InputError, OSError) as error:
-            self._show_error(error)
-
-    def _show_error(self, error: Exception) -> None:
-        self.message.setText(explained(error))
 
     def _show_progress(self, fraction: float, step: str) -> None:
         # Each new value repaints the window at once, which takes a core from the work.

@@ -18,10 +18,11 @@ from napari_countersynth.review.outlines import brain_box
 from napari_countersynth.review.palettes import display_window
 from napari_countersynth.viewer import navigation
 from napari_countersynth.viewer.background import Deferred
+from napari_countersynth.viewer.covers import Crosshair, Curtain
 from napari_countersynth.viewer.linking import Link
 from napari_countersynth.viewer.mirrors import Glyphs, can_mirror
 from napari_countersynth.viewer.mouse import TOOLS, Mouse
-from napari_countersynth.viewer.panes import Crosshair, Curtain, PaneGrid, PlanePane, add_scale_bar, qt_viewer_of
+from napari_countersynth.viewer.panes import PaneGrid, PlanePane, add_scale_bar, qt_viewer_of
 from napari_countersynth.viewer.styles import STYLES, GlyphStyle
 from napari_countersynth.viewer.surface_pane import SurfacePane
 

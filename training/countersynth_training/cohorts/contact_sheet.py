@@ -1,6 +1,7 @@
 """Pages of aligned scans under the template's outline, worst match first."""
 
 from matplotlib.figure import Figure
+from tqdm import tqdm
 
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.pictures import three_planes
@@ -16,7 +17,8 @@ def write_contact_sheets(cohort: Cohort) -> None:
     brain = three_planes((template_on(_GRID).outside_mm < 0).float())
     for stale in cohort.folder.glob("alignments-[0-9][0-9][0-9].png"):
         stale.unlink()
-    for page, start in enumerate(range(0, len(records), _COLUMNS * _ROWS), start=1):
+    starts = range(0, len(records), _COLUMNS * _ROWS)
+    for page, start in enumerate(tqdm(starts, "Drawing", unit="page", disable=None), start=1):
         shown = records[start : start + _COLUMNS * _ROWS]
         rows = -(-len(shown) // _COLUMNS)
         figure = Figure(figsize=(3 * _COLUMNS, 1.35 * rows), facecolor="black")

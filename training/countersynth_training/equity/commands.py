@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from countersynth_training.options import add_device, add_output, add_recipe
 from napari_countersynth.commands import list_left_out, sex_codes
 from napari_countersynth.errors import InputError
 
@@ -24,14 +25,12 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     audit.add_argument("--threshold", type=float, help="for scores: the lowest that counts as positive")
     audit.add_argument("--sex-codes", type=sex_codes, help="what numbers in the sex column mean, such as 1=M,2=F")
     audit.add_argument("--out", type=Path, help="a folder for an HTML report and a CSV table")
+    audit.add_argument("--overwrite", action="store_true", help="replace earlier results")
     audit.set_defaults(run=_audit)
 
     equity = commands.add_parser("equity", help="run or resume the paper's experiments on fair predictors")
     equity.add_argument("cohort", type=Path, help="the output of prepare")
-    equity.add_argument("--recipe", default="small", help="a built-in recipe (default: small), or a TOML file")
-    equity.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe; repeatable"
-    )
+    add_recipe(equity, "small")
     equity.add_argument(
         "--design",
         action="extend",
@@ -43,11 +42,9 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     )
     equity.add_argument("--seeds", type=int, default=_SEEDS, help=f"how many repeats (default: {_SEEDS})")
     equity.add_argument("--jobs", type=int, default=0, help="processes (default: one for each core, or one on a GPU)")
-    equity.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
-    equity.add_argument("--out", type=Path, required=True, help="the folder to write")
+    add_device(equity)
+    add_output(equity)
     equity.set_defaults(run=_experiments)
-    for command in (audit, equity):
-        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
 
 
 def _audit(options: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from napari_countersynth.counterfactual.lattice import box_points
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.counterfactual.warp import Deformable, Warp
+from napari_countersynth.devices import on_device_or_cpu
 from napari_countersynth.fields.sampling import sample, unit_from_voxel
 
 # torch can hold these types, which label maps are often stored in, but cannot index them.
@@ -29,8 +30,20 @@ class Fields:
         velocities = source.fields.movedim(1, -1).half().contiguous().cpu()
         return cls(velocities, source.model_from_voxel @ np.linalg.inv(source.affine))
 
-    def warp(self, weights: np.ndarray, like: Tensor, affine: np.ndarray) -> Warp:
-        """The flow through the weighted fields, on the grid and device of `like` (X, Y, Z)."""
+    def warped(
+        self, weights: np.ndarray, volumes: Sequence[Tensor], affine: np.ndarray, nearest: Sequence[bool]
+    ) -> list[Tensor]:
+        """Copies of `volumes` (C, X, Y, Z), on one grid and device, after the flow through the weighted fields."""
+
+        def work(device: torch.device) -> list[Tensor]:
+            there = [volume.to(device) for volume in volumes]
+            return _warped(self._warp(weights, there[0][0], affine), there, nearest)
+
+        home = volumes[0].device
+        return [result.to(home) for result in on_device_or_cpu(work, home)]
+
+    def _warp(self, weights: np.ndarray, like: Tensor, affine: np.ndarray) -> Warp:
+        """On the grid and device of `like` (X, Y, Z)."""
         velocity = torch.zeros(self.velocities.shape[1:], device=like.device)
         for index in np.flatnonzero(weights).tolist():
             velocity.add_(self.velocities[index].to(like.device), alpha=float(weights[index]))
@@ -38,8 +51,8 @@ class Fields:
         return Warp(source, np.ones(1))
 
 
-def warped(warp: Warp, volumes: Sequence[Tensor], nearest: Sequence[bool]) -> list[Tensor]:
-    """Copies of `volumes` (C, X, Y, Z), each of its own type. They share the work of the flow."""
+def _warped(warp: Warp, volumes: Sequence[Tensor], nearest: Sequence[bool]) -> list[Tensor]:
+    """Each keeps its own type. They share the work of the flow."""
     types = [volume.dtype for volume in volumes]
     volumes = [volume.to(_INDEXABLE.get(volume.dtype, volume.dtype)).contiguous() for volume in volumes]
     results = [volume.clone() for volume in volumes]

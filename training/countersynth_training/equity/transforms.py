@@ -12,7 +12,7 @@ from monai.data import MetaTensor, decollate_batch, list_data_collate
 from monai.transforms import MapTransform, RandomizableTransform
 from monai.utils import ensure_tuple, ensure_tuple_rep
 
-from countersynth_training.equity.deformation import Fields, warped
+from countersynth_training.equity.deformation import Fields
 from countersynth_training.equity.field_cache import FieldCache, scan_key
 from countersynth_training.equity.items import SYNTHETIC, Demographics, Item, placed, replaced
 from countersynth_training.equity.values import plain
@@ -115,9 +115,7 @@ class Counterfactuald(MapTransform):
         for keys in grids.values():
             sharing, affine = [volumes[key][0] for key in keys], volumes[keys[0]][1]
             nearest = [self._is_nearest(key, modes[key], volumes[key][0]) for key in keys]
-            results |= dict(
-                zip(keys, warped(fields.warp(weights, sharing[0][0], affine), sharing, nearest), strict=True)
-            )
+            results |= dict(zip(keys, fields.warped(weights, sharing, affine, nearest), strict=True))
         return results
 
     def _is_nearest(self, key: Hashable, mode: str, voxels: torch.Tensor) -> bool:

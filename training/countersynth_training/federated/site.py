@@ -23,7 +23,7 @@ from countersynth_training.federated.privacy import (
     noise_multiplier,
     noise_to_signal,
 )
-from countersynth_training.optimisation import KernelMuon, rate_factor
+from countersynth_training.optimisation import KernelMuon, rate_factor, wide_kernels
 from countersynth_training.translation.batches import Sampler
 from countersynth_training.translation.objective import Objective
 from countersynth_training.translation.patients import Patient
@@ -144,7 +144,7 @@ class Site:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.seed)
             self.objective = objective = Objective(recipe, self.profile).to(self.device)
-        kernels = {p: None for p in objective.makers if recipe.muon and p.ndim == 4 and min(p.shape[:2]) >= 16}
+        kernels = wide_kernels(objective.makers) if recipe.muon else {}
         betas = (0.5 if recipe.losses.adversarial else 0.9, 0.999)
         self._optimisers: list[torch.optim.Optimizer] = [
             torch.optim.Adam([p for p in objective.makers if p not in kernels], betas=betas, foreach=True),

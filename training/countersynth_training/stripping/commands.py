@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from countersynth_training.options import add_device, add_output
+
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     train = commands.add_parser("finder", help="train the network that strips a head and names its contrast")
@@ -11,9 +13,8 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     train.add_argument("--steps", type=int, default=5000, help="one head each (default: 5000)")
     train.add_argument("--precision", choices=["auto", "bfloat16", "float32"], default="auto")
     train.add_argument("--credit", action="append", default=[], help="a line for the card; repeatable")
-    train.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
-    train.add_argument("--out", type=Path, required=True, help="the folder to write")
-    train.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    add_device(train)
+    add_output(train)
     train.set_defaults(run=_train)
 
 

@@ -9,12 +9,19 @@ import torch
 import torch.nn.functional as F
 from numpy.random import Generator as Rng
 from torch import Tensor, nn
-from tqdm import trange
+from tqdm import tqdm, trange
 
 from countersynth_training.checkpoints import CHECKPOINT_FILE, State, load_state, restore, save_checkpoint
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.devices import training_device
-from countersynth_training.optimisation import KernelMuon, Precision, autocast, rate_factor, to_channels_last
+from countersynth_training.optimisation import (
+    KernelMuon,
+    Precision,
+    autocast,
+    rate_factor,
+    to_channels_last,
+    wide_kernels,
+)
 from countersynth_training.stripping.heads import Example, labelled_head, random_example, random_planes, stripped_brains
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable
@@ -46,7 +53,7 @@ def train_finder(
     where = training_device(device)
     if not (out / CHECKPOINT_FILE).exists():
         check_writable(out / "model", [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
-    heads = [labelled_head(cohort, record) for record in cohort.split("train")]
+    heads = [labelled_head(cohort, record) for record in tqdm(cohort.split("train"), "Reading", disable=None)]
     brains = stripped_brains(stripped, "train")
     torch.manual_seed(0)
     surveyor = Surveyor().to(where)
@@ -67,7 +74,7 @@ def train_finder(
 
 def _train(network: nn.Module, loss: Callable[[Rng], Tensor], steps: int, checkpoint: Path, overwrite: bool) -> None:
     to_channels_last(network)
-    kernels = {p: None for p in network.parameters() if p.ndim >= 4 and min(p.shape[:2]) >= 16}
+    kernels = wide_kernels(network.parameters())
     optimisers = [torch.optim.Adam(p for p in network.parameters() if p not in kernels), KernelMuon(kernels)]
     state = _FinderState(steps=steps)
     if checkpoint.exists() and not overwrite:

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from countersynth_training.translation.discovery import list_visits
 from countersynth_training.translation.patients import Patient, read_patients, real_brain
 from countersynth_training.translation.recipe import Recipe
 from napari_countersynth.cohorts.naming import id_tokens, owners
+from napari_countersynth.commands import list_left_out
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import files_under
-from napari_countersynth.imaging.orientation import Reorientation
 from napari_countersynth.imaging.reading import SUFFIXES, load
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.volume import Volume
@@ -76,7 +75,7 @@ class Data:
                     yield self._case(name, paths, direction, tumours)
                 except InputError as error:
                     listing.problems.append((name, str(error)))
-        listing.report()
+        list_left_out(listing.problems, "Left out")
 
     def _patients(self, direction: Direction, design: Design, split: str) -> list[Patient]:
         reader = Recipe(
@@ -98,14 +97,9 @@ class Data:
         return Case(name, found[direction[0]][0], own.voxels[0], real, own.spacing_mm, tumour)
 
 
-def on_ras_axes(scan: Scan) -> Tensor:
-    return torch.from_numpy(Reorientation(scan.affine, scan.data.shape, "RAS").apply(scan.data).copy())
-
-
 def _tumour(folder: Path, patient: str) -> Volume | None:
     for path in files_under(folder):
         if path.name.lower().endswith(SUFFIXES) and owners(path.relative_to(folder), {id_tokens(patient)}):
-            labels = load(path)
-            affine = Reorientation(labels.affine, labels.data.shape, "RAS").affine
-            return Volume((on_ras_axes(labels) > 0).float()[None], affine)
+            labels = Volume.on_ras_axes(load(path))
+            return Volume((labels.voxels > 0).float(), labels.affine)
     return None

@@ -1,9 +1,9 @@
 """The `countersynth-train` subcommands for translation. Heavy imports wait until one runs."""
 
 import argparse
-import shlex
 from pathlib import Path
 
+from countersynth_training.options import add_device, add_output, add_recipe, card_command
 from napari_countersynth.errors import InputError
 
 
@@ -28,19 +28,15 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     ablate.add_argument("data", type=Path, help="a folder of scans, or a .npz of slices")
     ablate.set_defaults(run=_ablate)
 
-    for command, default in ((train, "paired"), (ablate, "paper-small")):
-        command.add_argument(
-            "--recipe", default=default, help=f"a built-in recipe (default: {default}), or a TOML file"
-        )
-        command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe")
+    add_recipe(train, "paired")
+    add_recipe(ablate, "paper-small")
     for command in (score, ablate):
         command.add_argument("--split", choices=["test", "val"], default="test")
         command.add_argument("--tumours", type=Path, help="a folder of tumour label maps, named for their patients")
     for command in (train, score, ablate):
         command.add_argument("--table", type=Path, help="CSV, TSV or Excel table of people (default: participants.tsv)")
-        command.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
-        command.add_argument("--out", type=Path, required=True, help="the folder to write")
-        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+        add_device(command)
+        add_output(command)
 
 
 def _train(options: argparse.Namespace) -> None:
@@ -55,10 +51,7 @@ def _train(options: argparse.Namespace) -> None:
         if options.epsilon is None
         else checked_budget(options.epsilon, 1e-5 if options.delta is None else options.delta)
     )
-    # Cards are passed around, so the command names no folder of the user's.
-    words = ["countersynth-train", "translation", "DATA", "--recipe", Path(options.recipe).name, "--out", "RUN"]
-    words += [word for value in options.set for word in ("--set", value)]
-    words += ["--epsilon", f"{budget.epsilon:g}", "--delta", f"{budget.delta:g}"] if budget else []
+    privacy = ["--epsilon", f"{budget.epsilon:g}", "--delta", f"{budget.delta:g}"] if budget else []
     bundle = simulate(
         options.data,
         read_recipe(options.recipe, options.set),
@@ -67,7 +60,7 @@ def _train(options: argparse.Namespace) -> None:
         budget=budget,
         device=options.device,
         overwrite=options.overwrite,
-        command=shlex.join(words),
+        command=card_command("translation DATA", options, *privacy),
     )
     print(f"The model is in {bundle}")
 

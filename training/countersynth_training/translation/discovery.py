@@ -1,7 +1,6 @@
 """Sort a folder's scans by patient, visit and contrast."""
 
 import re
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,10 +24,6 @@ class Listing:
     visits: dict[str, list[Visit]] = field(default_factory=dict)
     """By patient."""
     problems: list[tuple[str, str]] = field(default_factory=list)
-
-    def report(self) -> None:
-        for name, why in self.problems:
-            print(f"Left out {name}: {why}", file=sys.stderr)
 
 
 @dataclass

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from torch import Tensor
 from tqdm import tqdm
 
-from countersynth_training.translation.cases import Case, Data, Direction, on_ras_axes
+from countersynth_training.translation.cases import Case, Data, Direction
 from countersynth_training.translation.lookup import LookupTable, lookup_tables
 from countersynth_training.translation.measures import bright_ml, measure, stripe_ratio, uncertainty_scores
 from countersynth_training.translation.results import Results
 from napari_countersynth.errors import InputError
+from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.translator import Design, Translator, middle
 from napari_countersynth.translation.result import Translation
 
@@ -67,9 +67,10 @@ def _measured(model: Translator, case: Case, direction: Direction, device: str |
         made, uncertainty, values = middle(model.generators(source, slab)[target].slabs).permute(1, 2, 0), None, {}
     else:
         result = Translation(case.scan, source, target, model=model, device=device, check_contrast=False).run()
-        made, uncertainty = on_ras_axes(result.image), result.uncertainty and on_ras_axes(result.uncertainty)
+        made = Volume.on_ras_axes(result.image).voxels[0]
+        uncertainty = Volume.on_ras_axes(result.uncertainty).voxels[0] if result.uncertainty else None
         values = {"stripes": stripe_ratio(made)}
     if case.real is None:
         return values | {"bright_ml": bright_ml(made, case.spacing_mm)}
     values |= measure(made, case.real, case.spacing_mm, case.tumour, slice_scaled=model.card.design.scaling == "slice")
-    return values | (uncertainty_scores(made, case.real, uncertainty) if isinstance(uncertainty, Tensor) else {})
+    return values | (uncertainty_scores(made, case.real, uncertainty) if uncertainty is not None else {})

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from countersynth_training.translation.discovery import list_visits
 from countersynth_training.translation.recipe import Recipe
 from countersynth_training.translation.slice_archive import read_slices
+from napari_countersynth.commands import list_left_out
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.reading import load
@@ -82,7 +83,7 @@ def read_patients(
             listing.problems.append((name, "has no pair from one visit, and the recipe learns only from pairs"))
         elif visits:
             patients.append(patient)
-    listing.report()
+    list_left_out(listing.problems, "Left out")
     if not patients:
         raise InputError(
             f"{data} has no usable {split} scans. A file's name must hold one of: {', '.join(recipe.contrasts)}."

@@ -16,7 +16,7 @@ from countersynth_training.equity.experiment.designs import Case, Design, Method
 from countersynth_training.equity.experiment.objectives import ConfounderAdversary, GroupDRO
 from countersynth_training.equity.top_up import TopUp
 from countersynth_training.evaluation.predictors import SFCN
-from countersynth_training.optimisation import KernelMuon, autocast, rate_factor, to_channels_last
+from countersynth_training.optimisation import KernelMuon, autocast, rate_factor, to_channels_last, wide_kernels
 from napari_countersynth.fields.sampling import sample
 
 _FEATURES = 64
@@ -50,7 +50,7 @@ class Learner:
 
     def fit(self) -> "Learner":
         settings, parameters = self.settings, list(self.networks.parameters())
-        kernels = {p: None for p in self.body.parameters() if p.ndim == 5 and p.shape[1] > 1}
+        kernels = wide_kernels(self.body.parameters(), least_channels=2)
         optimisers = [KernelMuon(kernels), torch.optim.Adam([p for p in parameters if p not in kernels], fused=True)]
         examples, rng = self.examples(), np.random.default_rng([self.seed, 1])
         for step in range(settings.steps):

@@ -2,11 +2,11 @@
 
 import argparse
 import math
-import shlex
 from pathlib import Path
 
 from countersynth_training.federated.deployment.address import DEFAULT_PORT, Address
 from countersynth_training.federated.deployment.reporting import report
+from countersynth_training.options import add_device, add_output, add_recipe, card_command
 from napari_countersynth.errors import InputError
 
 _EPSILON, _DELTA = 8.0, 1e-5
@@ -22,8 +22,7 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     credentials.set_defaults(run=_credentials)
 
     coordinator = commands.add_parser("coordinator", help="coordinate a deployment, or resume its run")
-    coordinator.add_argument("--out", type=Path, required=True, help="the folder to write")
-    coordinator.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    add_output(coordinator)
     coordinator.add_argument(
         "--listen", metavar="HOST:PORT", help="what to bind (default: the credentials' port, on every interface)"
     )
@@ -45,7 +44,7 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
     site.add_argument("--no-privacy", action="store_true", help="send weights that carry no guarantee")
     site.add_argument("--unpaired", action="store_true", help="never compare a patient's contrasts with each other")
     site.add_argument("--unregistered", action="store_true", help="the pairs do not lie in register")
-    site.add_argument("--device", help="cuda, cuda:N or cpu (default: CUDA if there is one)")
+    add_device(site)
     site.add_argument(
         "--state", type=Path, help="folder of the privacy ledger (default: DATA/derivatives/countersynth-site)"
     )
@@ -60,10 +59,7 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
     for command in (coordinator, site):
         command.add_argument("--credentials", type=Path, required=True, help="this party's folder of credentials")
-        command.add_argument("--recipe", default="private", help="a built-in recipe (default: private), or a TOML file")
-        command.add_argument(
-            "--set", action="append", default=[], metavar="KEY=VALUE", help="changes the recipe; repeatable"
-        )
+        add_recipe(command, "private")
 
 
 def _positive(text: str) -> float:
@@ -98,11 +94,9 @@ def _coordinator(options: argparse.Namespace) -> None:
 
     credentials = CoordinatorCredentials.read(options.credentials)
     listen = Address.parse(options.listen) if options.listen else credentials.address.listening
-    # Cards are passed around, so the command names no folder or machine of the user's.
-    words = ["countersynth-train", "coordinator", "--credentials", "CREDENTIALS", "--out", "RUN"]
-    words += ["--recipe", Path(options.recipe).name, *(word for value in options.set for word in ("--set", value))]
+    command = card_command("coordinator --credentials CREDENTIALS", options)
     recipe = read_recipe(options.recipe, options.set)
-    federation = Federation(recipe, options.out, overwrite=options.overwrite, command=shlex.join(words))
+    federation = Federation(recipe, options.out, overwrite=options.overwrite, command=command)
     bundle = coordinate(
         federation, credentials, listen=listen, min_sites=options.min_sites, round_timeout=options.round_timeout
     )
