@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import napari_countersynth as cs  # its names load on first use, so one scan does not wait for a cohort's imports
 from napari_countersynth.cli.cohorts import cohort_of, run_cohort
 from napari_countersynth.cli.progress import steps_bar
 from napari_countersynth.counterfactual.export import FILES
@@ -15,7 +16,6 @@ from napari_countersynth.files import check_writable, checked_suffix
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.models.bundle import load_model
 from napari_countersynth.models.conditions import Setting, checked_values, describe
-from napari_countersynth.review.cohort_jobs import generate_cohort, report_cohort
 from napari_countersynth.review.regions import Regions
 from napari_countersynth.review.report import REPORT_SUFFIXES, write_report
 from napari_countersynth.review.sweep import MOVIE_SUFFIXES, STRIP_SUFFIXES, write_movie, write_strip
@@ -23,7 +23,8 @@ from napari_countersynth.review.sweep import MOVIE_SUFFIXES, STRIP_SUFFIXES, wri
 
 def run_generate(options: Namespace) -> None:
     if cohort := cohort_of(options):
-        run_cohort(cohort, options, lambda bar: generate_cohort(cohort, options.out, progress=bar, **_shared(options)))
+        settings = _shared(options)
+        run_cohort(cohort, options, lambda bar: cs.generate_cohort(cohort, options.out, progress=bar, **settings))
         return
     result = _subject(options, options.out, FILES).counterfactual(**_target(options))
     with steps_bar("Writing") as progress:
@@ -34,7 +35,7 @@ def run_generate(options: Namespace) -> None:
 def run_report(options: Namespace) -> None:
     if cohort := cohort_of(options):
         settings = _shared(options) | _look(options)
-        run_cohort(cohort, options, lambda bar: report_cohort(cohort, options.out, progress=bar, **settings))
+        run_cohort(cohort, options, lambda bar: cs.report_cohort(cohort, options.out, progress=bar, **settings))
         return
     out = checked_suffix(options.out, REPORT_SUFFIXES)
     regions = Regions.load(options.labels) if options.labels else None

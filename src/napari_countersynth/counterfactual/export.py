@@ -1,10 +1,14 @@
 """The files that a counterfactual is saved as."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from napari_countersynth.counterfactual.warp import MapName
 from napari_countersynth.files import staged
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, write_nifti
 from napari_countersynth.progress import Progress
@@ -12,11 +16,12 @@ from napari_countersynth.progress import Progress
 if TYPE_CHECKING:
     from napari_countersynth.counterfactual.result import Counterfactual
 
-_MAP_OF_FILE = {
+# The Jacobian comes last, because it alone needs the flow beyond a tile.
+_MAP_OF_FILE: dict[str, MapName] = {
     "counterfactual.nii.gz": "image",
     "difference.nii.gz": "difference",
-    "jacobian.nii.gz": "jacobian",
     "displacement.nii.gz": "displacement",
+    "jacobian.nii.gz": "jacobian",
 }
 NOTICE = "Synthetic images for research. Not a medical device, and no forecast for this person."
 PROVENANCE_FILE = "provenance.json"
@@ -25,16 +30,23 @@ FILES = (*_MAP_OF_FILE, PROVENANCE_FILE)
 
 def export(result: "Counterfactual", folder: Path, *, overwrite: bool, progress: Progress) -> None:
     scan = result.subject.scan
+
+    def write(name: MapName, data: np.ndarray, path: Path) -> None:
+        description = f"{SYNTHETIC_MARK} {name}: {result.description}"
+        image = scan.nifti(data[:, :, :, None] if name == "displacement" else data, description)
+        if name == "displacement":
+            image.header.set_intent("vector")
+        write_nifti(image, path)
+
     with staged(folder, FILES, overwrite=overwrite, inputs=[scan.path]) as scratch:
-        for index, (file, name) in enumerate(_MAP_OF_FILE.items()):
-            progress(index / len(FILES), f"Writing {file}")
-            data, description = getattr(result, name), f"{SYNTHETIC_MARK} {name}: {result.description}"
-            image = scan.nifti(data[:, :, :, None] if name == "displacement" else data, description)
-            if name == "displacement":
-                image.header.set_intent("vector")
-            write_nifti(image, scratch / file)
-        progress(1.0, f"Writing {PROVENANCE_FILE}")
-        (scratch / PROVENANCE_FILE).write_text(json.dumps(provenance(result), indent=2) + "\n", encoding="utf-8")
+        maps = result.maps(list(_MAP_OF_FILE.values()), lambda done, step: progress(done / 2, step))
+        with ThreadPoolExecutor(len(maps)) as cores:
+            files = {file: cores.submit(write, name, maps[name], scratch / file) for file, name in _MAP_OF_FILE.items()}
+            (scratch / PROVENANCE_FILE).write_text(json.dumps(provenance(result), indent=2) + "\n", encoding="utf-8")
+            for index, (file, writing) in enumerate(files.items()):
+                progress((1 + index / len(files)) / 2, f"Writing {file}")
+                writing.result()
+        progress(1.0, "Written")
 
 
 def provenance(result: "Counterfactual") -> dict[str, Any]:

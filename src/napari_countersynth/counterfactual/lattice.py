@@ -1,7 +1,7 @@
 """The coarse lattice of a scan's voxels on which displacement is computed, and then interpolated."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -30,6 +30,12 @@ def grown(box: Box) -> Box:
     return tuple(slice(part.start - 1, part.stop + 1) for part in box)
 
 
+def box_around(voxels: Tensor, shape: Sequence[int]) -> Box:
+    """The part of a grid that holds these fractional `voxels` (3, ...)."""
+    box = tuple(slice(int(axis.min()), int(axis.max()) + 2) for axis in voxels)
+    return overlap(box, tuple(slice(0, size) for size in shape))
+
+
 def box_points(box: Box, frame_from_voxel: np.ndarray, device: torch.device | None = None) -> Tensor:
     """The centres (3, *box) of a box's voxels, in another frame."""
     voxel_from_box = np.eye(4)
@@ -44,6 +50,13 @@ def slabs(box: Box, voxels: int) -> Iterator[Box]:
         thickness = max(voxels // (height * width), 8)
         for start in range(box[0].start, box[0].stop, thickness):
             yield slice(start, min(start + thickness, box[0].stop)), *box[1:]
+
+
+def tiles(box: Box, voxels: int) -> Iterator[Box]:
+    """Its `slabs`, each cut across its second axis too where even the thinnest is too large."""
+    for depth, height, width in slabs(box, voxels):
+        for rows, _, _ in slabs((height, depth, width), voxels):
+            yield depth, rows, width
 
 
 class Lattice:

@@ -1,5 +1,6 @@
 """A counterfactual's maps, on the scan's own grid."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,7 +43,7 @@ class Counterfactual:
     @cached_property
     def difference(self) -> np.ndarray:
         """The counterfactual minus the original."""
-        return self.image - self.subject.view_axes.undo(self.warp.source.voxels.cpu().numpy())
+        return self._whole("difference")
 
     @cached_property
     def jacobian(self) -> np.ndarray:
@@ -58,7 +59,16 @@ class Counterfactual:
         """Write the four maps and provenance.json: all of them, or none."""
         export(self, Path(folder).expanduser(), overwrite=overwrite, progress=progress)
 
+    def maps(self, names: Sequence[MapName], progress: Progress = silent) -> dict[MapName, np.ndarray]:
+        """Several at once, which is quicker than one by one. They are not kept."""
+        scan = self.subject.scan.data
+        maps = {
+            name: np.empty((*scan.shape, 3), np.float32, order="F") if name == "displacement" else np.empty_like(scan)
+            for name in names
+        }
+        on_view_axes = {name: self.subject.view_axes.apply(values) for name, values in maps.items()}
+        self.warp.fill(on_view_axes, lambda done: progress(done, "Warping"))
+        return maps
+
     def _whole(self, name: MapName) -> np.ndarray:
-        stored = self.subject.view_axes.undo(self.warp.render(name).cpu().numpy())
-        # Copied in whatever order is quickest, because torch and ITK refuse negative strides.
-        return stored.copy(order="K")
+        return self.maps([name])[name]

@@ -1,6 +1,6 @@
 """One setting's deformation of a scan, rendered for any box of its view axes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_countersynth.counterfactual.lattice import Box, Lattice, box_points, grown, overlap, slabs, within
+from napari_countersynth.counterfactual.lattice import Box, Lattice, box_points, grown, overlap, tiles, within
 from napari_countersynth.devices import on_device_or_cpu
 from napari_countersynth.fields.calculus import jacobian_determinant
 from napari_countersynth.fields.flow import flow, peak_strain, steps_for
@@ -25,9 +25,8 @@ from napari_countersynth.imaging.volume import Volume
 MapName = Literal["image", "difference", "magnitude", "jacobian", "displacement"]
 
 _LPS_FROM_RAS = RAS_FROM_LPS  # its own inverse
-# Slabs of this size stay in a CPU's cache, and bound the memory that a large scan needs.
-_SLAB_VOXELS = {"cpu": 600_000}
-_GPU_SLAB_VOXELS = 20_000_000
+# Tiles of this size stay in a CPU's cache, and bound the memory that a large scan needs.
+_CPU_TILE_VOXELS, _GPU_TILE_VOXELS = 600_000, 20_000_000
 
 
 class Deformable:
@@ -115,9 +114,16 @@ class Warp:
         """The map over `box`. Displacement has a last axis of LPS millimetres."""
         return self._here_or_on_cpu(lambda warp: warp._render(name, box or self.source.whole))
 
+    def fill(self, maps: Mapping[MapName, np.ndarray], progress: Callable[[float], None]) -> None:
+        """Render whole maps into arrays on view axes, in any layout and with no copy. They share each tile's flow."""
+        for tile in self._tiles(self.source.whole):
+            progress(tile[0].start / self.source.whole[0].stop)
+            for name, values in maps.items():
+                values[tile] = self.render(name, tile).cpu().numpy()
+
     def pulls(self) -> Iterator[tuple[Box, Tensor]]:
         """Boxes that hold everything that moves, each with its u in voxels, for warping other volumes of this grid."""
-        return ((slab, self._piece(slab).pull) for slab in self._moving_slabs(self.source.whole))
+        return ((tile, self._piece(tile).pull) for tile in self._moving_tiles(self.source.whole))
 
     def _here_or_on_cpu(self, work: Callable[["Warp"], Tensor]) -> Tensor:
         home = self.source.voxels.device
@@ -138,14 +144,16 @@ class Warp:
         else:
             shape = (*original.shape, 3) if name == "displacement" else original.shape
             values = original.new_full(shape, 1.0 if name == "jacobian" else 0.0)
-        for slab in self._moving_slabs(box):
-            values[within(slab, box)] = self._moved(name, slab)
+        for tile in self._moving_tiles(box):
+            values[within(tile, box)] = self._moved(name, tile)
         return values
 
-    def _moving_slabs(self, box: Box) -> Iterator[Box]:
+    def _tiles(self, box: Box) -> Iterator[Box]:
+        return tiles(box, _CPU_TILE_VOXELS if self.source.voxels.is_cpu else _GPU_TILE_VOXELS)
+
+    def _moving_tiles(self, box: Box) -> Iterator[Box]:
         if self.weights.any():
-            slab_voxels = _SLAB_VOXELS.get(self.source.voxels.device.type, _GPU_SLAB_VOXELS)
-            yield from slabs(overlap(box, self.source.lattice.box), slab_voxels)
+            yield from self._tiles(overlap(box, self.source.lattice.box))
 
     def _moved(self, name: MapName, box: Box) -> Tensor:
         if name == "jacobian":

@@ -96,7 +96,13 @@ def marked_description(text: str) -> str:
 def write_nifti(image: nib.Nifti1Image, path: Path) -> None:
     # ISA-L deflates several times as fast as nibabel's zlib.
     with IGzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix.lower() == ".gz" else path.open("wb") as file:
-        image.to_stream(file)
+        # Plane by plane. nibabel's own writer would first copy a whole volume of a vector field.
+        image.update_header()
+        image.header.set_slope_inter(1, 0)
+        image.header.write_to(file)
+        voxels = np.asarray(image.dataobj).T
+        for plane in np.ndindex(voxels.shape[:-2]):
+            file.write(voxels[plane].tobytes())
 
 
 def volume_shape(spatial: Sequence[int], others: Sequence[int] = (), dtype: np.dtype | None = None) -> tuple[int, ...]:
@@ -124,5 +130,5 @@ def _checked_affine(affine: np.ndarray) -> np.ndarray:
 def _finite_float32(data: np.ndarray) -> np.ndarray:
     """NaN and infinity stand for background; left in, they would spread through interpolation."""
     floats = data.astype(np.float32, copy=not data.flags.writeable)
-    is_finite = data.dtype.kind != "f" or np.isfinite(floats).all()
+    is_finite = data.dtype.kind != "f" or np.isfinite([floats.min(), floats.max()]).all()
     return floats if is_finite else np.nan_to_num(floats, nan=0, posinf=0, neginf=0)

@@ -71,7 +71,9 @@ def working_copy(scan: Scan, ceiling: float = 1.0) -> Volume:
     if high <= low:
         raise InputError("The image is blank, or is a mask. Give a T1-weighted scan of a brain.")
     floor = low if filling is None else np.clip(filling, min(0, low), low)
-    voxels = np.clip((data - np.float32(floor)) / np.float32(high - floor), 0, ceiling)
+    voxels = np.subtract(data, np.float32(floor), order="C")
+    voxels /= np.float32(high - floor)
+    voxels.clip(0, ceiling, out=voxels)
     if filling is not None and filling > floor:
         voxels[data == filling] = 0
-    return Volume(torch.from_numpy(np.ascontiguousarray(voxels))[None], turn.affine)
+    return Volume(torch.from_numpy(voxels)[None], turn.affine)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from napari_countersynth.counterfactual.lattice import Box, box_points, box_shape, overlap, slabs, within
+from napari_countersynth.counterfactual.lattice import Box, box_around, box_points, box_shape, slabs, within
 from napari_countersynth.counterfactual.subject import Subject
 from napari_countersynth.fields.sampling import grid_points, transform_points
 from napari_countersynth.imaging.template import STANDARD_GRID, TemplateMaps, template, template_on
@@ -36,13 +36,8 @@ def template_outline(subject: Subject, box: Box) -> np.ndarray:
 def brain_box(subject: Subject) -> Box:
     """The view voxels around the aligned template's brain."""
     voxel_from_template = np.linalg.solve(subject.view_axes.affine, subject.aligned.world_from_template)
-    return _around(
-        STANDARD_GRID.points(voxel_from_template)[:, template_on(STANDARD_GRID).outside_mm < _MARGIN_MM], subject
-    )
-
-
-def _around(voxels: torch.Tensor, subject: Subject) -> Box:
-    return overlap(tuple(slice(int(axis.min()), int(axis.max()) + 2) for axis in voxels), subject.deformable.whole)
+    voxels = STANDARD_GRID.points(voxel_from_template)[:, template_on(STANDARD_GRID).outside_mm < _MARGIN_MM]
+    return box_around(voxels, subject.view_axes.shape)
 
 
 class Cavity(NamedTuple):
@@ -63,7 +58,8 @@ class Cavity(NamedTuple):
 def cranial_cavity(subject: Subject) -> Cavity:
     source, regions = subject.deformable, segment(subject.aligned).indices
     points_mm = grid_points(regions.voxels.shape[1:], regions.affine)
-    box = _around(transform_points(np.linalg.inv(source.affine), points_mm[:, regions.voxels[0] > 0]), subject)
+    voxels = transform_points(np.linalg.inv(source.affine), points_mm[:, regions.voxels[0] > 0])
+    box = box_around(voxels, subject.view_axes.shape)
     inside = Volume((regions.voxels > 0).float(), regions.affine).blurred(2)
     mask = torch.cat([inside.at(box_points(slab, source.affine))[0] for slab in slabs(box, _SLAB_VOXELS)])
     scan = Volume(source.voxels.cpu()[None], source.affine)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from napari_countersynth.counterfactual.lattice import Box, box_points, slabs
+from napari_countersynth.counterfactual.lattice import Box, box_around, box_points, slabs
 from napari_countersynth.devices import exact_convolutions
 from napari_countersynth.errors import InputError
 from napari_countersynth.fields.sampling import grid_points, resize, sample, unit_points
@@ -92,7 +92,7 @@ def find_brain(scan: Scan, contrast: str | None = None, device: torch.device | N
         _check_contrast(contrasts, contrast)
     mask = head.voxels[0] > 0
     brain_mm3 = float(inside.sum()) * FINDER_GRID.spacing_mm**3
-    had_skull = bool(float(mask.sum()) * head.spacing_mm.prod() > _MOST_THAT_STRIPPING_LEAVES * brain_mm3)
+    had_skull = bool(float(mask.count_nonzero()) * head.spacing_mm.prod() > _MOST_THAT_STRIPPING_LEAVES * brain_mm3)
     near = Volume(F.max_pool3d(inside[None].float(), 7, 1, 3), logits.affine)
     if had_skull:
         mask &= _at_full_size(Volume(torch.where(near.voxels > 0, logits.voxels, -20), logits.affine), head)
@@ -127,8 +127,11 @@ def _without_holes(mask: Tensor) -> Tensor:
 
 def _at_full_size(logits: Volume, head: Volume) -> Tensor:
     """Where `logits` are positive. In pieces, because a 0.5 mm head's points would take gigabytes."""
-    whole = tuple(slice(0, size) for size in head.voxels.shape[1:])
-    return torch.cat([logits.at(box_points(piece, head.affine))[0] > 0 for piece in slabs(whole, _VOXELS_AT_ONCE)])
+    mask = torch.zeros(head.voxels.shape[1:], dtype=torch.bool)
+    near = box_points(bounding_box(logits.voxels[0] > 0, 1), np.linalg.solve(head.affine, logits.affine))
+    for piece in slabs(box_around(near, mask.shape), _VOXELS_AT_ONCE):
+        mask[piece] = logits.at(box_points(piece, head.affine))[0] > 0
+    return mask
 
 
 def _check_size(inside: Tensor) -> None:

@@ -130,4 +130,10 @@ class Translation:
 
 def _blank(scan: Scan, description: str) -> Scan:
     """It keeps the input's path, so that saving it can never replace the input."""
-    return replace(scan, data=np.zeros_like(scan.data), synthetic=True, file_sha256=None, description=description)
+    return replace(
+        scan,
+        data=np.zeros(scan.data.shape, np.float32, order="F"),
+        synthetic=True,
+        file_sha256=None,
+        description=description,
+    )
