@@ -7,7 +7,7 @@ from countersynth_training.options import add_device, add_output, add_recipe
 from napari_countersynth.commands import list_left_out, sex_codes
 from napari_countersynth.errors import InputError
 
-_PERCENTS, _SEEDS = (0, 10, 25), 16
+_PERCENTS, _SEEDS = (0, 10, 25), 12
 
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

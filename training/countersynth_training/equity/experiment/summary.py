@@ -18,6 +18,7 @@ from countersynth_training.equity.scoring import estimate
 from countersynth_training.pictures import upright_plane
 from napari_countersynth.models.bundle import read_card
 
+_ENOUGH_SEEDS = 8
 _CLASSES = {"sex": ("F", "M"), "load": ("low load", "high load"), "age": ()}
 
 
@@ -36,6 +37,8 @@ def sections(study: Study) -> Iterator[report.Section]:
             size = np.mean([len(study.outcome(trials[0]).trained_on) for trials in rounds])
             scored = sum(audit.people.values())
             paragraphs = [f"Seeds: {len(rounds)}. Each trains on about {size:.0f} people; {scored} are scored in all."]
+            if len(rounds) < _ENOUGH_SEEDS:
+                paragraphs.append("With so few seeds, the intervals understate the spread between them.")
             paragraphs += _gap(audit) if design.minority == "M" else []
             scarce = {YOUNGER: audit.groups[0], OLDER: audit.groups[-1], "M": "men", None: None}[design.minority]
             yield report.Section(f"{design.title}: {percent}% {design.share_of}", audit, paragraphs, scarce)
