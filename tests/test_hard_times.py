@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import napari_countersynth as cs
+from countersynth_training.checkpoints import State, save_checkpoint
 from napari_countersynth.cli import main
 from napari_countersynth.files import staged
 from napari_countersynth.models.bundle import SHIPPED_MODEL
@@ -130,6 +131,7 @@ WRITERS = {
     "report": lambda result, out, **options: cs.write_report(result, out / "report.html", **options),
     "strip": lambda result, out, **options: cs.write_strip(result.subject, out / "a.png", ages=[60], **options),
     "movie": lambda result, out, **options: cs.write_movie(result.subject, out / "a.mp4", ages=[60], **options),
+    "checkpoint": lambda result, out, **_: save_checkpoint(out / "run", State(), result.subject.model.generator),
     "model": lambda result, out, **options: result.subject.model.save(out, **options),
 }
 

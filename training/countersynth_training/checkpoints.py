@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import safetensors
-import safetensors.torch
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from countersynth_training.tensor_files import load_tensors, save_tensors
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import staged_file
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+MODEL_FOLDER = "model"
+"""Where a run keeps its bundle."""
 _FORMAT_VERSION = 1
 
 
@@ -33,9 +34,7 @@ def save_checkpoint(path: Path, state: State, networks: nn.Module, optimisers: S
     for number, optimiser in enumerate(optimisers):
         for index, moments in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser{number}/{index}/{name}": tensor for name, tensor in moments.items()}
-    with staged_file(path, overwrite=True) as scratch:
-        packed = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        safetensors.torch.save_file(packed, scratch, metadata={"state": state.model_dump_json()})
+    save_tensors(path, tensors, {"state": state.model_dump_json()})
 
 
 def load_state(path: Path, kind: type[StateType]) -> StateType:
@@ -52,7 +51,7 @@ def load_state(path: Path, kind: type[StateType]) -> StateType:
 
 
 def restore(path: Path, networks: nn.Module, optimisers: Sequence[Optimizer] = ()) -> None:
-    stored = safetensors.torch.load_file(path)
+    stored = load_tensors(path)
 
     def under(prefix: str) -> dict[str, Tensor]:
         return {key.removeprefix(prefix): tensor for key, tensor in stored.items() if key.startswith(prefix)}

@@ -6,15 +6,14 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from countersynth_training.cohorts.regions import Region
+from countersynth_training.tensor_files import load_tensors, save_tensors
 from napari_countersynth.cohorts.table import number
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.checks import AlignedHead
 from napari_countersynth.imaging.template import Grid
 from napari_countersynth.imaging.volume import Volume
@@ -74,19 +73,18 @@ class CachedScan:
 
     def save(self, path: Path) -> None:
         tensors = {
-            "head": self.aligned.head.voxels.half().contiguous(),
+            "head": self.aligned.head.voxels.half(),
             "head_affine": torch.tensor(self.aligned.head.affine),
             "world_from_template": torch.tensor(self.aligned.world_from_template),
             "match": torch.tensor(self.aligned.match),
-            "labels": self.labels.voxels.short().contiguous(),
+            "labels": self.labels.voxels.short(),
             "labels_affine": torch.tensor(self.labels.affine),
         }
-        with staged_file(path, overwrite=True) as scratch:
-            safetensors.torch.save_file(tensors, scratch)
+        save_tensors(path, tensors)
 
     @classmethod
     def load(cls, path: Path) -> "CachedScan":
-        stored = safetensors.torch.load_file(path)
+        stored = load_tensors(path)
         head = Volume(stored["head"].float(), stored["head_affine"].numpy())
         aligned = AlignedHead(head, stored["world_from_template"].numpy(), float(stored["match"]))
         return cls(aligned, Volume(stored["labels"].float(), stored["labels_affine"].numpy()))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -12,8 +11,8 @@ from countersynth_training.cohorts.cache import Cohort, Record
 from countersynth_training.cohorts.regions import OUTSIDE
 from countersynth_training.counterfactual.trend import Trend
 from countersynth_training.registration import REGISTRATION_GRID, register
+from countersynth_training.tensor_files import load_tensors, save_tensors
 from napari_countersynth.fields.sampling import sample, transform_points, transform_vectors, unit_points
-from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.template import Grid
 from napari_countersynth.models.conditions import Condition, Setting
 from napari_countersynth.models.generator import half_shape
@@ -47,6 +46,5 @@ def _registration(cohort: Cohort, record: Record) -> Tensor:
     if not path.exists():
         scan = cohort.scan(record)
         brain = scan.aligned.view(REGISTRATION_GRID) * (scan.labels_on(REGISTRATION_GRID) != OUTSIDE)
-        with staged_file(path, overwrite=True) as scratch:
-            safetensors.torch.save_file({"velocity": register(brain).contiguous()}, scratch)
-    return safetensors.torch.load_file(path)["velocity"]
+        save_tensors(path, {"velocity": register(brain)})
+    return load_tensors(path)["velocity"]

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from countersynth_training.checkpoints import CHECKPOINT_FILE, restore, save_checkpoint
+from countersynth_training.checkpoints import CHECKPOINT_FILE, MODEL_FOLDER, restore, save_checkpoint
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.counterfactual.card import training_card
 from countersynth_training.counterfactual.checkpoint import RunState, read_state
@@ -32,7 +32,6 @@ from napari_countersynth.files import check_writable
 from napari_countersynth.models.bundle import Model
 from napari_countersynth.models.storage import CARD_FILE, WEIGHTS_FILE
 
-MODEL_FOLDER = "model"
 _MAX_GRADIENT_NORM = 5.0
 _LONGEST_VALIDATION = timedelta(hours=12)  # the other processes wait while the first validates
 

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from sklearn.linear_model import RidgeCV
@@ -14,9 +13,9 @@ from tqdm import tqdm
 
 from countersynth_training.augmentation import augmented_intensities, augmented_points
 from countersynth_training.cohorts.cache import Cohort, Record
+from countersynth_training.tensor_files import load_tensors, save_tensors
 from napari_countersynth.fields.calculus import blur
 from napari_countersynth.fields.sampling import sample
-from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.template import Grid, template_on
 from napari_countersynth.models.conditions import AGE, SEX
 
@@ -64,10 +63,8 @@ class Predictors:
         if not path.exists():
             targets = np.c_[(truth[:, 0] - self._ages[0]) / self._ages[1], truth[:, 1] > 0]
             self._fit(images, torch.tensor(targets, dtype=torch.float32, device=device), epochs)
-            with staged_file(path, overwrite=True) as scratch:
-                state = {name: tensor.cpu().contiguous() for name, tensor in self._network.state_dict().items()}
-                safetensors.torch.save_file(state, scratch)
-        self._network.load_state_dict(safetensors.torch.load_file(path))
+            save_tensors(path, self._network.state_dict())
+        self._network.load_state_dict(load_tensors(path))
         self._network.eval()
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from countersynth_training.checkpoints import CHECKPOINT_FILE, State, load_state, restore, save_checkpoint
+from countersynth_training.checkpoints import CHECKPOINT_FILE, MODEL_FOLDER, State, load_state, restore, save_checkpoint
 from countersynth_training.translation.recipe import Recipe
 from napari_countersynth.errors import InputError
 from napari_countersynth.files import check_writable
@@ -22,7 +22,6 @@ from napari_countersynth.models.translator import (
     load_translator,
 )
 
-MODEL_FOLDER = "model"
 _MAX_PATIENTS = 1_000_000
 
 Weights = Mapping[str, Tensor]

@@ -11,7 +11,7 @@ from numpy.random import Generator as Rng
 from torch import Tensor, nn
 from tqdm import tqdm, trange
 
-from countersynth_training.checkpoints import CHECKPOINT_FILE, State, load_state, restore, save_checkpoint
+from countersynth_training.checkpoints import CHECKPOINT_FILE, MODEL_FOLDER, State, load_state, restore, save_checkpoint
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.devices import training_device
 from countersynth_training.optimisation import (
@@ -52,7 +52,7 @@ def train_finder(
     """Train, or resume, on the training splits of a prepared cohort of heads and of a folder of stripped scans."""
     where = training_device(device)
     if not (out / CHECKPOINT_FILE).exists():
-        check_writable(out / "model", [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
+        check_writable(out / MODEL_FOLDER, [CARD_FILE, WEIGHTS_FILE], overwrite=overwrite)
     heads = [labelled_head(cohort, record) for record in tqdm(cohort.split("train"), "Reading", disable=None)]
     brains = stripped_brains(stripped, "train")
     torch.manual_seed(0)
@@ -68,8 +68,8 @@ def train_finder(
 
     _train(surveyor.finder, finding, steps, out / CHECKPOINT_FILE, overwrite)
     _train(surveyor.reader, reading, math.ceil(steps * _READER_SHARE), out / f"reader-{CHECKPOINT_FILE}", overwrite)
-    save_bundle(out / "model", card, surveyor, overwrite=True)
-    return out / "model"
+    save_bundle(out / MODEL_FOLDER, card, surveyor, overwrite=True)
+    return out / MODEL_FOLDER
 
 
 def _train(network: nn.Module, loss: Callable[[Rng], Tensor], steps: int, checkpoint: Path, overwrite: bool) -> None:

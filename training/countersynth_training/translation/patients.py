@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
+import safetensors
 from torch import Tensor
 from tqdm import tqdm
 
+from countersynth_training.tensor_files import load_tensors, save_tensors
 from countersynth_training.translation.discovery import list_visits
 from countersynth_training.translation.recipe import Recipe
 from countersynth_training.translation.slice_archive import read_slices
 from napari_countersynth.commands import list_left_out
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.scan import Scan
 from napari_countersynth.imaging.volume import Volume
@@ -105,13 +105,12 @@ def _cached(paths: Mapping[str, Path], recipe: Recipe, cache: Path) -> tuple[Vis
             except InputError as error:
                 problems.append(str(error))
         visit = _on_one_grid(brains, recipe.design) if brains else Visit({}, 0)
-        tensors = {contrast: stack.half().contiguous() for contrast, stack in visit.stacks.items()}
+        tensors = {contrast: stack.half() for contrast, stack in visit.stacks.items()}
         notes = json.dumps([visit.slice_spacing_mm, visit.in_register, problems])
-        with staged_file(file, overwrite=True) as scratch:
-            safetensors.torch.save_file(tensors, scratch, metadata={"notes": notes})
+        save_tensors(file, tensors, {"notes": notes})
+    stacks = load_tensors(file)
     with safetensors.safe_open(file, "pt") as stored:
         spacing_mm, in_register, problems = json.loads(stored.metadata()["notes"])
-    stacks = safetensors.torch.load_file(file)  # memory-mapped
     return Visit({c: stacks[c] for c in paths if c in stacks}, spacing_mm, in_register), problems
 
 

@@ -5,23 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from countersynth_training.augmentation import smooth_noise
+from countersynth_training.checkpoints import MODEL_FOLDER
 from countersynth_training.cohorts.cache import Cohort
 from countersynth_training.counterfactual.additive_mask import TRAINABLE_ARCHITECTURES
 from countersynth_training.counterfactual.synthesis import travel
-from countersynth_training.counterfactual.trainer import MODEL_FOLDER
 from countersynth_training.equity.experiment.generators import CONDITIONS, run_folder
 from countersynth_training.equity.experiment.lesions import LOADS_ML, with_lesions
 from countersynth_training.equity.experiment.recipe import Recipe
 from countersynth_training.equity.experiment.roles import Person
 from countersynth_training.equity.groups import AgeGroups
+from countersynth_training.tensor_files import load_tensors, save_tensors
 from napari_countersynth.fields.calculus import blur
 from napari_countersynth.fields.sampling import sample, transform_vectors, unit_points
-from napari_countersynth.files import staged_file
 from napari_countersynth.imaging.template import STANDARD_GRID, Grid, template_on
 from napari_countersynth.imaging.volume import Volume
 from napari_countersynth.models.bundle import Model, load_model
@@ -45,7 +44,7 @@ class Bank:
 
     def scans(self, person: Person) -> Mapping[str, Tensor]:
         """By `name`. They are mapped from disk, so a run reads only those that it draws."""
-        return safetensors.torch.load_file(self.path(person))
+        return load_tensors(self.path(person))
 
     def name(self, kind: str, changes: Setting) -> str:
         """The scan that stands for `changes`: any age becomes the nearest target in its group."""
@@ -83,8 +82,7 @@ class Bank:
                 LGAN: fine + sample(change, STANDARD_GRID.points(grid.unit_from_template)),
             }
             scans |= {self.name(kind, changes): self._coarse(image) for kind, image in made.items()}
-        with staged_file(self.path(person), overwrite=True) as scratch:
-            safetensors.torch.save_file(scans, scratch)
+        save_tensors(self.path(person), scans)
 
     def _targets(self, person: Person) -> list[Setting]:
         others = [ages for group, ages in enumerate(self.ages) if group != self.age_groups.index(person.age)]
@@ -111,7 +109,7 @@ class Bank:
         grid = self.recipe.predictor.grid
         sigma = 0.35 * np.sqrt(max((grid.spacing_mm / STANDARD_GRID.spacing_mm) ** 2 - 1, 0))
         coarse = sample(blur(fine, float(sigma)), grid.points(STANDARD_GRID.unit_from_template))
-        return (coarse * (template_on(grid).outside_mm < _BRAIN_MARGIN_MM)).half().contiguous()
+        return (coarse * (template_on(grid).outside_mm < _BRAIN_MARGIN_MM)).half()
 
 
 def _model(folder: Path) -> Model:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from countersynth_training.counterfactual.trainer import MODEL_FOLDER
+from countersynth_training.checkpoints import MODEL_FOLDER
 from countersynth_training.equity import report
 from countersynth_training.equity.auditing import Audit
 from countersynth_training.equity.experiment.bank import COUNTERSYNTH, ELASTIC, LGAN, REAL
