@@ -11,7 +11,6 @@ from napari_countersynth.translation.export import translate_file
 
 
 def run_translate(options: Namespace) -> None:
-    directed = (options.source, options.target)
     settings = {
         "model": options.model,
         "device": options.device,
@@ -22,14 +21,16 @@ def run_translate(options: Namespace) -> None:
         run_cohort(
             cohort,
             options,
-            lambda bar: translate_cohort(cohort, options.out, *directed, progress=bar, **settings),
+            lambda bar: translate_cohort(cohort, options.out, options.source, options.target, progress=bar, **settings),
             uses_ages=False,
         )
         return
     files = {"uncertainty": options.uncertainty, "real": options.real, "error": options.error}
     with steps_bar("Reading") as progress:
         scan = options.scan if options.series is None else load(options.scan, series=options.series)
-        translation, scores = translate_file(scan, *directed, options.out, progress=progress, **files, **settings)
+        translation, scores = translate_file(
+            scan, options.source, options.target, options.out, progress=progress, **files, **settings
+        )
     print(f"Wrote the synthetic {translation.image.description} to {options.out}. It can hide or invent a lesion.")
     if scores:
         print(f"Against the real {translation.target}, in the brain: {scores}")

@@ -30,7 +30,7 @@ _READERS = {
 SUFFIXES = tuple(_READERS)
 """Of the formats that hold a whole scan. DICOM files are told by their contents."""
 _DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     ImageFileError,
     HeaderDataError,
     MGHError,
