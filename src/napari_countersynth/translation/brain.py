@@ -26,6 +26,9 @@ _BRAIN_ML = (450, 2800)
 _MOST_THAT_STRIPPING_LEAVES = 1.12  # over the volume inside the skull
 _WELL_CENTRED_MM = 12
 _SHADING_NODES = (36, 36, 36)
+# How far log intensity is left to fall from the brain's middle to its side. Made quite flat, a T1's deep grey matter is
+# darker than generators have learned, and comes out as lesion.
+_USUAL_FALL = {"T1": 0.15}
 _VOXELS_AT_ONCE = 1_200_000
 
 
@@ -61,9 +64,7 @@ class Brain:
         if design.scaling == "slice":
             return by_slice_maximum(with_unit_median(voxels, mask))
         if evened_as:
-            sparse = sample((voxels * mask)[None], unit_points(_SHADING_NODES), mode="nearest")[0]
-            shading = fitted_shading(sparse, sparse > 0, WHITE_MATTER.get(evened_as, ANY_TISSUE))
-            voxels = voxels / resize(shading, voxels.shape)
+            voxels = voxels / _shading(voxels * mask, evened_as)
         # Taken in the brain, so that neither a skull nor a noisy background decides how lesions are clipped.
         ceiling = np.quantile(voxels[::3, ::3, ::3][mask[::3, ::3, ::3]], 0.998)
         return with_unit_median(voxels.clamp(max=float(ceiling)), mask)
@@ -99,6 +100,13 @@ def find_brain(scan: Scan, contrast: str | None = None, device: torch.device | N
     elif coarse.voxels[near.on_grid(coarse.voxels.shape[1:], coarse.affine) == 0].any():
         mask &= _at_full_size(near, head)  # what stripping left far from the brain
     return Brain(head, _without_holes(mask), had_skull, contrasts)
+
+
+def _shading(brain: Tensor, contrast: str) -> Tensor:
+    nodes = unit_points(_SHADING_NODES)
+    sparse = sample(brain[None], nodes, mode="nearest")[0]
+    shading = fitted_shading(sparse, sparse > 0, WHITE_MATTER.get(contrast, ANY_TISSUE))
+    return resize(shading * (_USUAL_FALL.get(contrast, 0) * nodes.square().sum(0)).exp(), brain.shape)
 
 
 def _look(head: Volume, centre_mm: np.ndarray, device: torch.device | None) -> tuple[Volume, Tensor]:
