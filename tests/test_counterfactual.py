@@ -121,3 +121,9 @@ def test_a_gpu_agrees_with_the_cpu(sample_subject, device):
     assert result.warp.render("image").device.type == device
     np.testing.assert_allclose(result.displacement, expected.displacement, atol=0.01)
     np.testing.assert_allclose(result.image, expected.image, atol=0.5)
+
+
+@pytest.mark.parametrize("names", ["image", ["Image"], ["image", "volume_change"]])
+def test_maps_are_asked_for_by_their_own_names(subject, names):
+    with pytest.raises(cs.InputError, match="image, difference"):
+        subject.counterfactual().maps(names)

@@ -1,5 +1,6 @@
 """Work that runs out of GPU memory moves to the CPU, and gives the same result."""
 
+import copy
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 import napari_countersynth as cs
 from countersynth_training.equity import Counterfactuald
+from napari_countersynth.devices import on_device_or_cpu
 
 
 class Failing(TorchFunctionMode):
@@ -48,10 +50,26 @@ def test_the_network(head, subject):
         lambda result: result.warp.motion(torch.full((3, 5), 40.0)),
     ],
 )
-def test_the_maps(subject, work):
+def test_the_maps(subject, work, caplog):
+    on_gpu = copy.copy(subject)
+    on_gpu.deformable = copy.copy(subject.deformable)
     with running_out(torch.nn.functional.grid_sample, 2):
-        found = work(subject.counterfactual(70))
+        found = work(on_gpu.counterfactual(70))
     np.testing.assert_array_equal(found, work(subject.counterfactual(70)))
+    on_gpu.deformable.fields = None  # the GPU is not asked again
+    np.testing.assert_array_equal(work(on_gpu.counterfactual(70)), found)
+    assert caplog.text.count("moves to the CPU") == 1
+
+
+def test_only_a_full_gpu_sends_work_to_the_cpu():
+    def work(device, complaint="MPS backend out of memory"):
+        if device.type != "cpu":
+            raise RuntimeError(complaint)
+        return device
+
+    assert on_device_or_cpu(work, torch.device("meta")) == torch.device("cpu")
+    with pytest.raises(RuntimeError, match="shapes"):
+        on_device_or_cpu(lambda device: work(device, "shapes differ"), torch.device("meta"))
 
 
 def test_translation(head):

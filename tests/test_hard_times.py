@@ -1,6 +1,7 @@
 """Bad input, little memory, a full disk and a kill: each ends in a clear refusal, and nothing is lost."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -168,24 +169,48 @@ def test_a_kill_in_mid_write_leaves_earlier_results_whole(subject, head_file, tm
 
 
 @pytest.mark.parametrize("failing", range(6))
-def test_files_that_cannot_all_be_replaced_are_all_kept_and_never_mixed(tmp_path, monkeypatch, failing):
+@pytest.mark.parametrize("trouble", ["an open file", "Ctrl-C", "a lost disk"])
+def test_files_that_belong_together_are_never_lost_or_mixed(tmp_path, monkeypatch, failing, trouble):
     def write(text):
         with staged(tmp_path, "abc", overwrite=True) as scratch:
             for name in "abc":
                 (scratch / name).write_text(text)
 
+    def is_sound():
+        """As a kill at this moment would leave it."""
+        files = contents(tmp_path)
+        is_unmixed = len({files[name] for name in "abc" if name in files}) <= 1
+        return is_unmixed and sorted(name[-1] for name in files if files[name] == b"earlier") == list("abc")
+
     def replace(source, target):
-        assert len(set(contents(tmp_path).values())) <= 1
-        if next(moves) == failing:
+        move = next(moves)
+        if (trouble, move) == ("an open file", failing) or (trouble == "a lost disk" and move >= failing):
+            raise PermissionError
+        os.replace(source, target)  # noqa: PTH105
+        assert is_sound()
+        if move == failing:
+            raise KeyboardInterrupt
+
+    write("earlier")
+    moves = itertools.count()
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises((PermissionError, KeyboardInterrupt)):
+        write("later")
+    assert is_sound() if trouble == "a lost disk" else contents(tmp_path) == dict.fromkeys("abc", b"earlier")
+
+
+def test_a_translation_and_its_uncertainty_are_replaced_together_or_not_at_all(head_file, tmp_path, monkeypatch):
+    def refusing(source, target):
+        if tmp_path / "f.nii" in (source, target):
             raise PermissionError("It is open in another program.")
         os.replace(source, target)  # noqa: PTH105
 
-    write("earlier")
-    moves = iter(range(99))
-    monkeypatch.setattr(Path, "replace", replace)
-    with pytest.raises(PermissionError):
-        write("later")
-    assert contents(tmp_path) == dict.fromkeys("abc", b"earlier")
+    for name in ("f.nii", "u.nii"):
+        (tmp_path / name).write_text("earlier")
+    monkeypatch.setattr(Path, "replace", refusing)
+    files = ["--out", str(tmp_path / "f.nii"), "--uncertainty", str(tmp_path / "u.nii"), "--overwrite"]
+    assert main(["translate", str(head_file), "--to", "T2", *files]) == 1
+    assert contents(tmp_path) == {"f.nii": b"earlier", "u.nii": b"earlier"}
 
 
 def test_carried_labels_never_replace_the_map_that_they_came_from(subject, tmp_path):

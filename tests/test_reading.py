@@ -66,6 +66,24 @@ def test_ordinary_files_read_alike(tmp_path, name, make):
     np.testing.assert_allclose(scan.affine, AFFINE, atol=1e-3)
 
 
+def test_odd_but_sound_files_read_alike(tmp_path):
+    def changed(**fields):
+        contents = nifti().to_bytes()
+        header = nib.Nifti1Header(contents[:348])
+        for name, value in fields.items():
+            header[name] = value
+        return header.binaryblock + contents[348:]
+
+    nifti(kind=nib.Nifti1Pair).to_filename(tmp_path / "[1].hdr")
+    (tmp_path / "[1].img").rename(tmp_path / "[1].Img")
+    (tmp_path / "Mixed.Nii.Gz").write_bytes(gzip.compress(nifti().to_bytes()))
+    (tmp_path / "no offset.nii").write_bytes(changed(vox_offset=0))
+    (tmp_path / "rounded quaternion.nii").write_bytes(changed(quatern_b=1.001))
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(cs.load(path).data, DATA)
+        np.testing.assert_allclose(cs.load(path).affine, AFFINE, atol=1e-3)
+
+
 def mirrored_qform():
     image = nifti()
     image.set_qform(AFFINE @ np.diag([-1, 1, 1, 1]), 1)
@@ -91,6 +109,8 @@ def unoriented_mgh():
         ("text.mgz", lambda: gzip.compress(b"not a scan" * 99), "cannot be read"),
         ("short.nii", lambda: nifti().to_bytes()[:2000], "cut short"),
         ("short.nii.gz", lambda: gzip.compress(nifti().to_bytes())[:2000], "cut short"),
+        ("empty.mgz", lambda: b"", "no MGH header"),
+        ("lone.hdr", lambda: nifti().to_bytes(), "img file that belongs to it is missing"),
         ("photo.png", lambda: b"x", "not a NIfTI or MGZ"),
         ("flat.nii", lambda: nifti(DATA[..., :1]).to_bytes(), "not 3D"),
         ("series.nii", lambda: nifti(np.stack([DATA] * 2, -1)).to_bytes(), "series"),

@@ -10,6 +10,7 @@ from napari_countersynth.models.translator import Design, Generators, Translatio
 from napari_countersynth.translation.result import Translation
 from napari_countersynth.viewer.navigation import set_view
 from napari_countersynth.viewer.scan_layers import layer_for_scan, scan_from_layer
+from napari_countersynth.viewer.widget import dock
 from scans import stored_as
 
 
@@ -124,3 +125,14 @@ def test_opening_another_subject_stops_an_unfinished_translation(viewer, head, p
     cs.explore(viewer, stored_as(head, "LPS"), age=28, sex="M", device="cpu").wait()
     assert not session.work.busy
     assert not any("FLAIR" in layer.name for layer in viewer.layers)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_translation_never_lands_on_the_next_person(make_napari_viewer, subject, in_place):
+    session = dock(make_napari_viewer()).session
+    session.open_prepared(subject)
+    translating = cs.explore_translation(session.viewer, session.original)
+    session.open_prepared(subject, replace=in_place)
+    with pytest.raises(cs.InputError, match="Nothing has been translated"):
+        translating.wait()
+    assert not any("FLAIR" in layer.name for layer in session.viewer.layers)

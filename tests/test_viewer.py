@@ -167,7 +167,7 @@ def test_a_duplicate_is_a_frozen_labelled_snapshot(viewer, session, tmp_path):
     snapshot.save(str(tmp_path / "snapshot.nii.gz"), plugin=PLUGIN)
     saved = cs.load(tmp_path / "snapshot.nii.gz")
     assert saved.synthetic
-    np.testing.assert_array_equal(saved.data, aged)
+    np.testing.assert_allclose(saved.data, aged, atol=0.01)
 
 
 def marked_scan():

@@ -30,15 +30,18 @@ def choose_device(device: str | torch.device | None = None) -> torch.device:
 
 
 def on_device_or_cpu(work: Callable[[torch.device], Result], device: torch.device) -> Result:
-    """`work(device)`, or if that runs out of GPU memory, `work` on the CPU."""
+    return unless_gpu_full(lambda: work(device), lambda: work(CPU))
+
+
+def unless_gpu_full(work: Callable[[], Result], on_cpu: Callable[[], Result]) -> Result:
     try:
-        return work(device)
+        return work()
     except RuntimeError as error:
         if not is_gpu_full(error):
             raise
     # Only here, where the traceback no longer holds the failed attempt's tensors.
     logging.getLogger(__name__).warning("The GPU ran out of memory, so this work moves to the CPU.")
-    return work(CPU)
+    return on_cpu()
 
 
 def exact_convolutions() -> AbstractContextManager[None]:

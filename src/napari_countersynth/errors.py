@@ -1,5 +1,7 @@
 """Errors whose message is written for the user."""
 
+_GPU_FULL = ("out of memory", "ALLOC_FAILED", "CUDNN_STATUS_NOT_INITIALIZED", "unable to find an engine")
+
 
 class InputError(ValueError):
     """A file, value or model that cannot be used. The message names the cause."""
@@ -27,4 +29,4 @@ def explained(error: Exception) -> str:
 
 def is_gpu_full(error: Exception) -> bool:
     """By the message, because MPS, cuDNN, cuFFT and cuBLAS raise no error type of their own."""
-    return isinstance(error, RuntimeError) and any(words in str(error) for words in ("out of memory", "ALLOC_FAILED"))
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _GPU_FULL)

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import os
 import re
+import secrets
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -75,42 +76,69 @@ def check_writable(folder: Path, names: Iterable[str], *, overwrite: bool, input
 
 
 @contextmanager
+def staged_files(paths: Sequence[Path], *, overwrite: bool, inputs: Sequence[Path | None] = ()) -> Iterator[list[Path]]:
+    """Yield a scratch path for each of `paths`. They move into place once all are whole."""
+
+    def check() -> None:
+        for path in paths:
+            check_writable(path.parent, [path.name], overwrite=overwrite, inputs=inputs)
+
+    check()
+    with ExitStack() as stack:
+        # Scratch space on the same file system makes each move atomic, and a failure leaves no empty folder.
+        places = {
+            folder: stack.enter_context(tempfile.TemporaryDirectory(prefix=".writing-", dir=_nearest_existing(folder)))
+            for folder in {path.parent for path in paths}
+        }
+        scratch = [Path(places[path.parent], path.name) for path in paths]
+        yield scratch
+        check()
+        for folder in places:
+            folder.mkdir(parents=True, exist_ok=True)
+        _move(list(zip(scratch, paths, strict=True)))
+
+
+@contextmanager
 def staged(
     folder: Path, names: Sequence[str], *, overwrite: bool, inputs: Sequence[Path | None] = ()
 ) -> Iterator[Path]:
-    """Yield a scratch folder to write `names` in; they move into `folder` once all are whole."""
-    check_writable(folder, names, overwrite=overwrite, inputs=inputs)
-    # Scratch space on the same file system makes each move atomic, and a failure leaves no empty folder.
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=_nearest_existing(folder)) as scratch:
-        yield Path(scratch)
-        check_writable(folder, names, overwrite=overwrite, inputs=inputs)
-        folder.mkdir(parents=True, exist_ok=True)
-        _move(names, Path(scratch), folder)
+    """Yield one scratch folder to write all of `names` in."""
+    with staged_files([folder / name for name in names], overwrite=overwrite, inputs=inputs) as scratch:
+        yield scratch[0].parent
 
 
 @contextmanager
 def staged_file(path: Path, *, overwrite: bool, inputs: Sequence[Path | None] = ()) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` once it is whole."""
-    with staged(path.parent, [path.name], overwrite=overwrite, inputs=inputs) as scratch:
-        yield scratch / path.name
+    with staged_files([path], overwrite=overwrite, inputs=inputs) as (scratch,):
+        yield scratch
 
 
-def _move(names: Sequence[str], scratch: Path, folder: Path) -> None:
-    """All of the files or none, and at no moment earlier ones beside later ones."""
-    earlier = [name for name in names if (folder / name).exists()]
-    for name in earlier:
+def _move(moves: Sequence[tuple[Path, Path]]) -> None:
+    """All of the files or none, and at no moment earlier ones beside later ones under their own names."""
+    replacing = [(source, target) for source, target in moves if target.exists()]
+    for source, _ in replacing:
         # Nothing is given up until its successor is on the disk, where a lack of room may show only now.
-        with (scratch / name).open("r+b") as file:
+        with source.open("r+b") as file:
             os.fsync(file.fileno())
-    set_aside = [(folder / name, scratch / f"earlier-{number}") for number, name in enumerate(earlier)]
-    *first, (last, its_place) = set_aside * (len(names) > 1) + [(scratch / name, folder / name) for name in names]
+    if len(moves) == 1:
+        Path.replace(*moves[0])
+        return
+    # In plain sight, so that neither a kill nor a failure to put them back loses them.
+    prefix = f"earlier-{secrets.token_hex(3)}-"
+    set_aside = [(target, target.with_name(prefix + target.name)) for _, target in replacing]
     # On Windows, a file that another program has open cannot be moved.
     with ExitStack() as undo:
-        for source, target in first:
+        for source, target in (*set_aside, *moves):
+            undo.callback(_move_back, source, target)
             source.replace(target)
-            undo.callback(target.replace, source)
-        last.replace(its_place)
         undo.pop_all()
+    for _, earlier in set_aside:
+        earlier.unlink()
+
+
+def _move_back(source: Path, target: Path) -> None:
+    if not source.exists():
+        target.replace(source)
 
 
 def _inert(cell: object) -> object:

@@ -10,7 +10,7 @@ from countersynth_training.cohorts.regions import find_maps
 from countersynth_training.cohorts.splits import assign_splits
 from napari_countersynth import InputError
 from napari_countersynth.cohorts.discovery import Entry, list_cohort
-from napari_countersynth.cohorts.table import number
+from napari_countersynth.cohorts.table import number, read_table
 
 CLEAN = "id,age,sex\n007,34.5,F\n012,61,M\n"
 EXPECTED = {"007_T1w.nii.gz": ("34.5", "F"), "012_T1w.nii.gz": ("61", "M")}
@@ -174,3 +174,9 @@ def test_a_comma_that_could_mark_thousands_is_not_guessed():
     assert (number("1,25"), number("0,125")) == (1.25, 0.125)
     with pytest.raises(ValueError, match="thousands"):
         number("1,234")
+
+
+def test_a_title_that_starts_like_a_header_and_commas_that_only_look_like_thousands(tmp_path):
+    (tmp_path / "a.csv").write_text("Subject;list of 2024\n\nid;age;sex;score\n007;58,2;f;54,423\n")
+    (row,) = read_table(tmp_path / "a.csv")
+    assert (row.values["id"], row.values["sex"], float(row.values["score"])) == ("007", "F", 54.423)

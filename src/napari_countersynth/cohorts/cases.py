@@ -127,6 +127,8 @@ def find_cases(
     table = Path(table).expanduser() if table else people_table(folder) if source.is_dir() else source
     codes = (bids_sex_levels(table) if table else {}) | dict(sex_codes or {})
     rows, has_ids = _rows(table, codes) if table else ([], False)
+    if table and not rows:
+        raise InputError(f"{table} has a header, but nobody under it.")
     # A table that names every file may lie anywhere, such as among all of a user's documents.
     files = [] if rows and all("file" in row.values for row in rows) else list(files_under(folder))
     studies = _studies(folder, files, progress)

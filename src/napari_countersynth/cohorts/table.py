@@ -41,6 +41,8 @@ _SPLITS = {
     "validation": "val",
     "test": "test",
 }
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_TITLE_ROWS = 3
 _END = "end of table"
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "null", "-", "?"}
 
@@ -60,14 +62,13 @@ def read_table(path: Path, sex_codes: Mapping[str, str] | None = None, *, key: s
     """The rows under the first header that has a `key` column. Sex becomes F or M where its spelling says which."""
     # A lone ID cell is more often a title, or a line read with the wrong separator, so it is tried last.
     for least, cells in itertools.product((2, 1) if key == "id" else (1,), list(_candidate_grids(path))):
-        for index, header in enumerate(cells):
-            names = [column_name(cell) for cell in header]
-            if key in names and sum(map(bool, names)) >= least:
-                _refuse_repeats(path, names)
-                codes = _sex_codes(header[names.index("sex")] if "sex" in names else "", sex_codes or {})
-                lines = enumerate(cells[index + 1 :], start=index + 2)
-                rows = [_row(path, line, row, names, codes) for line, row in lines if row != header]
-                return [row for row in rows if row.values]
+        if header := _header(cells, key, least):
+            index, names = header
+            _refuse_repeats(path, names)
+            codes = _sex_codes(cells[index][names.index("sex")] if "sex" in names else "", sex_codes or {})
+            lines = enumerate(cells[index + 1 :], start=index + 2)
+            rows = [_row(path, line, row, names, codes) for line, row in lines if row != cells[index]]
+            return _with_commas_settled([row for row in rows if row.values])
     wanted = _KEY_COLUMNS.get(key, f"a column '{key}'")
     raise NoHeader(f"{path} has no header row with {wanted}.")
 
@@ -90,13 +91,33 @@ def column_name(heading: str) -> str:
 
 def number(text: str) -> float:
     """A number with a decimal point or comma. Raises `ValueError` for anything else."""
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+    if _MAYBE_THOUSANDS.fullmatch(text):
         raise ValueError(f"the comma in {text} could mark decimals or thousands; use a decimal point")
     return float(text.replace(",", "."))
 
 
 def split_name(text: str) -> str | None:
     return _SPLITS.get(text.casefold())
+
+
+def _header(cells: Cells, key: str, least: int) -> tuple[int, list[str]] | None:
+    """The index and names of the first row that has `key`, unless that is a title above a fuller header."""
+    filled = ((index, [column_name(cell) for cell in row]) for index, row in enumerate(cells) if any(row))
+    for index, names in filled:
+        if key in names and sum(map(bool, names)) >= least:
+            rivals = [(index, names), *(row for row in itertools.islice(filled, _TITLE_ROWS) if key in row[1])]
+            return max(rivals, key=lambda row: len(_COLUMN_NAMES.keys() & set(row[1])))
+    return None
+
+
+def _with_commas_settled(rows: list[Row]) -> list[Row]:
+    """54,423 could be thousands, but not in a table that also holds a number such as 58,2."""
+    cells = [(row.values, name, text) for row in rows for name, text in row.values.items() if name not in _KEY_COLUMNS]
+    if any(re.fullmatch(r"-?\d+,\d+", text) and not _MAYBE_THOUSANDS.fullmatch(text) for *_, text in cells):
+        for values, name, text in cells:
+            if _MAYBE_THOUSANDS.fullmatch(text):
+                values[name] = text.replace(",", ".")
+    return rows
 
 
 def _candidate_grids(path: Path) -> Iterator[Cells]:

@@ -1,7 +1,8 @@
 """The files that a counterfactual is saved as."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from napari_countersynth.counterfactual.warp import MapName
 from napari_countersynth.files import staged
 from napari_countersynth.imaging.scan import SYNTHETIC_MARK, write_nifti
 from napari_countersynth.progress import Progress
+from napari_countersynth.threads import meanwhile
 
 if TYPE_CHECKING:
     from napari_countersynth.counterfactual.result import Counterfactual
@@ -40,8 +42,11 @@ def export(result: "Counterfactual", folder: Path, *, overwrite: bool, progress:
 
     with staged(folder, FILES, overwrite=overwrite, inputs=[scan.path]) as scratch:
         maps = result.maps(list(_MAP_OF_FILE.values()), lambda done, step: progress(done / 2, step))
-        with ThreadPoolExecutor(len(maps)) as cores:
-            files = {file: cores.submit(write, name, maps[name], scratch / file) for file, name in _MAP_OF_FILE.items()}
+        with ExitStack() as cores:
+            files = {
+                file: cores.enter_context(meanwhile(partial(write, name, maps[name], scratch / file)))
+                for file, name in _MAP_OF_FILE.items()
+            }
             (scratch / PROVENANCE_FILE).write_text(json.dumps(provenance(result), indent=2) + "\n", encoding="utf-8")
             for index, (file, writing) in enumerate(files.items()):
                 progress((1 + index / len(files)) / 2, f"Writing {file}")

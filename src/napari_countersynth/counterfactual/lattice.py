@@ -38,9 +38,7 @@ def box_around(voxels: Tensor, shape: Sequence[int]) -> Box:
 
 def box_points(box: Box, frame_from_voxel: np.ndarray, device: torch.device | None = None) -> Tensor:
     """The centres (3, *box) of a box's voxels, in another frame."""
-    voxel_from_box = np.eye(4)
-    voxel_from_box[:3, 3] = [part.start for part in box]
-    return grid_points(box_shape(box), frame_from_voxel @ voxel_from_box, device)
+    return grid_points(box_shape(box), frame_from_voxel, device, [part.start for part in box])
 
 
 def slabs(box: Box, voxels: int) -> Iterator[Box]:

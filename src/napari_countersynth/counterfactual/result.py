@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from napari_countersynth.counterfactual.export import export
 from napari_countersynth.counterfactual.warp import MapName, Warp
+from napari_countersynth.errors import InputError
 from napari_countersynth.files import PathLike
 from napari_countersynth.models.conditions import Setting, describe, extrapolated
 from napari_countersynth.progress import Progress, silent
@@ -61,6 +62,8 @@ class Counterfactual:
 
     def maps(self, names: Sequence[MapName], progress: Progress = silent) -> dict[MapName, np.ndarray]:
         """Several at once, which is quicker than one by one. They are not kept."""
+        if not set(names) <= set(get_args(MapName)):
+            raise InputError(f"Give a list of maps from {', '.join(get_args(MapName))}, not {names!r}.")
         scan = self.subject.scan.data
         maps = {
             name: np.empty((*scan.shape, 3), np.float32, order="F") if name == "displacement" else np.empty_like(scan)

@@ -79,8 +79,11 @@ class Subject:
         progress(0.6, "Running the network")
         self.view_axes = Reorientation(scan.affine, scan.data.shape, VIEW_AXES)
         self.deformable = on_device_or_cpu(self._deformable, chosen)
-        self.device = self.deformable.voxels.device
         progress(1.0, "Ready")
+
+    @property
+    def device(self) -> torch.device:
+        return (self.deformable.evicted or self.deformable).voxels.device
 
     def counterfactual(
         self, age: float | None = None, sex: str | None = None, **others: Value | None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from napari_countersynth.counterfactual.lattice import Box, Lattice, box_points, grown, overlap, tiles, within
-from napari_countersynth.devices import on_device_or_cpu
+from napari_countersynth.devices import unless_gpu_full
 from napari_countersynth.fields.calculus import jacobian_determinant
 from napari_countersynth.fields.flow import flow, peak_strain, steps_for
 from napari_countersynth.fields.sampling import (
@@ -41,10 +41,13 @@ class Deformable:
         self.strains = np.array([peak_strain(field) for field in fields])
         self.whole: Box = tuple(slice(0, size) for size in voxels.shape)
         self.lattice = Lattice(tuple(voxels.shape), model_from_voxel, fields.ne(0).flatten(0, 1).any(0))
+        self.evicted: Deformable | None = None
+        """A copy on the CPU, which does all the work once the GPU has been full."""
 
-    @cached_property
     def on_cpu(self) -> "Deformable":
-        return Deformable(self.voxels.cpu(), self.affine, self.fields.cpu(), self.model_from_voxel)
+        if self.evicted is None:
+            self.evicted = Deformable(self.voxels.cpu(), self.affine, self.fields.cpu(), self.model_from_voxel)
+        return self.evicted
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +70,7 @@ class _Piece:
 
 
 class Warp:
-    """The flow through the fields of `source`, summed with `weights`.
-
-    Its results are on the source's device, but for any that a GPU has no room for, which are made on the CPU.
-    """
+    """The flow through the fields of `source`, summed with `weights`. Results are on whichever device made them."""
 
     def __init__(self, source: Deformable, weights: np.ndarray) -> None:
         self.source, self.weights = source, weights
@@ -95,9 +95,9 @@ class Warp:
         return self._here_or_on_cpu(lambda warp: warp._motion(voxels))
 
     def pull(self) -> Tensor:
-        """u (3, X, Y, Z) in voxels, with out(x) = in(x + u(x))."""
+        """u (3, X, Y, Z) in voxels and on the CPU, with out(x) = in(x + u(x))."""
         voxels_from_lps = np.linalg.inv(_LPS_FROM_RAS @ self.source.affine)
-        return transform_vectors(voxels_from_lps, self.render("displacement").movedim(-1, 0))
+        return transform_vectors(voxels_from_lps, self.render("displacement").cpu().movedim(-1, 0))
 
     def pull_mm(self) -> Volume:
         """u in world millimetres, on the lattice and the CPU. Interpolated at any point, it is what the maps hold."""
@@ -126,12 +126,13 @@ class Warp:
         return ((tile, self._piece(tile).pull) for tile in self._moving_tiles(self.source.whole))
 
     def _here_or_on_cpu(self, work: Callable[["Warp"], Tensor]) -> Tensor:
-        home = self.source.voxels.device
-        return on_device_or_cpu(lambda device: work(self if device == home else self._on_cpu), home)
+        if self.source.evicted:
+            return work(self._on_cpu)
+        return unless_gpu_full(lambda: work(self), lambda: work(self._on_cpu))
 
     @cached_property
     def _on_cpu(self) -> "Warp":
-        return Warp(self.source.on_cpu, self.weights)
+        return Warp(self.source.on_cpu(), self.weights)
 
     def _motion(self, voxels: Tensor) -> Tensor:
         points = transform_points(self.source.model_from_voxel, voxels.to(self.source.voxels))

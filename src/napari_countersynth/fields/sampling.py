@@ -26,10 +26,16 @@ def transform_points(affine: np.ndarray, points: Tensor) -> Tensor:
     return transform_vectors(affine, points).add_(offset)
 
 
-def grid_points(shape: Sequence[int], frame_from_voxel: np.ndarray, device: torch.device | None = None) -> Tensor:
-    """The voxel centres (3, X, Y, Z) of a grid, in another frame."""
+def grid_points(
+    shape: Sequence[int],
+    frame_from_voxel: np.ndarray,
+    device: torch.device | None = None,
+    start: Sequence[int] = (0, 0, 0),
+) -> Tensor:
+    """The voxel centres (3, X, Y, Z) of a grid, or of its part from the voxel `start`, in another frame."""
     columns = torch.tensor(frame_from_voxel[:3].T, dtype=torch.float32, device=device)[..., None, None, None]
-    x, y, z = torch.meshgrid(*(torch.arange(size, device=device) for size in shape), indexing="ij")
+    axes = (torch.arange(first, first + size, device=device) for first, size in zip(start, shape, strict=True))
+    x, y, z = torch.meshgrid(*axes, indexing="ij")
     # Summed from the smallest shape up, so only the last addition touches every voxel.
     return columns[3] + columns[0] * x[:, :1, :1] + columns[1] * y[:1, :, :1] + columns[2] * z[:1, :1, :]
 

@@ -1,5 +1,6 @@
 """Read NIfTI and MGZ."""
 
+import glob
 import math
 from pathlib import Path
 from typing import IO
@@ -19,13 +20,18 @@ _BEST_GZIP_RATIO = 1032
 
 
 def read_nifti(path: Path) -> Contents:
-    image = nib.load(path)
-    if not isinstance(image, nib.Nifti1Pair):
-        raise InputError(NO_ORIENTATION)
-    header, stored = image.header, image.dataobj
-    assert isinstance(stored, ArrayProxy)
-    affine = _nifti_affine(header)
-    data = _voxels(Path(stored.file_like), stored.shape, stored.dtype, stored.offset, stored.slope, stored.inter)
+    is_pair = path.suffix.lower() in (".hdr", ".img")
+    header_file, voxel_file = (_beside(path, ".hdr"), _beside(path, ".img")) if is_pair else (path, path)
+    with _opened(header_file) as file:
+        block = file.read(nib.Nifti2Header.sizeof_hdr)
+    kind = next((kind for kind in (nib.Nifti1Header, nib.Nifti2Header) if kind.may_contain_header(block)), None)
+    if kind is None:
+        raise InputError(NO_ORIENTATION) if is_pair else ValueError("it has no NIfTI header")  # the pair is Analyze
+    header = kind(block[: kind.sizeof_hdr])
+    affine, (slope, intercept) = _nifti_affine(header), header.get_slope_inter()
+    # Some writers leave the offset at 0, which the standard reads as straight after the header.
+    offset = max(header.get_data_offset(), 0 if is_pair else kind.single_vox_offset)
+    data = _voxels(voxel_file, header.get_data_shape(), header.get_data_dtype(), offset, slope or 1, intercept or 0)
     description = header["descrip"].item().decode("latin-1")
     return Contents(data, affine, description, int(header["sform_code"] or header["qform_code"]))
 
@@ -33,9 +39,9 @@ def read_nifti(path: Path) -> Contents:
 def read_mgh(path: Path) -> Contents:
     # nibabel's own loader would inflate the whole file for its footer, and put a default for a missing orientation.
     with _opened(path) as file:
-        block = file.read(mghformat.header_dtype.itemsize)
+        block = file.read(mghformat.header_dtype.itemsize).ljust(mghformat.header_dtype.itemsize)
     (fields,) = np.frombuffer(block, mghformat.header_dtype)
-    if fields["version"] != 1:
+    if fields["version"] != 1 or int(fields["type"]) not in mghformat.data_type_codes.code:
         raise ValueError("it has no MGH header")
     if fields["goodRASFlag"] <= 0:
         raise InputError(NO_ORIENTATION)
@@ -44,12 +50,21 @@ def read_mgh(path: Path) -> Contents:
     return Contents(data, header.get_affine())
 
 
+def _beside(path: Path, suffix: str) -> Path:
+    """The file of a pair that has this suffix, in any letter case."""
+    for other in path.parent.glob(f"{glob.escape(path.stem)}.*"):
+        if other.stem == path.stem and other.suffix.lower() == suffix:
+            return other
+    raise InputError(f"The {suffix} file that belongs to it is missing.")
+
+
 def _nifti_affine(header: nib.Nifti1Header) -> np.ndarray:
     """The sform if there is one, or else the qform, in millimetres."""
     if not header["sform_code"] and not header["qform_code"]:
         raise InputError(NO_ORIENTATION)
     both = header["sform_code"] and header["qform_code"]
-    if both and np.linalg.det(header.get_sform()) * np.linalg.det(header.get_qform()) < 0:
+    # pixdim[0] is the qform's handedness.
+    if both and np.linalg.det(header.get_sform()) * header["pixdim"][0] < 0:
         raise InputError(
             "The header's qform and sform disagree about left and right. "
             "Copy the correct one over the other, for example with fslorient."

@@ -3,12 +3,10 @@
 import os
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from isal import isal_zlib
-from nibabel.filebasedimages import ImageFileError
 from nibabel.freesurfer.mghformat import MGHError
 from nibabel.spatialimages import HeaderDataError
 
@@ -17,6 +15,7 @@ from napari_countersynth.files import PathLike, check_size, file_sha256, located
 from napari_countersynth.imaging.itk_formats import read_metaimage, read_nrrd
 from napari_countersynth.imaging.nibabel_formats import read_mgh, read_nifti
 from napari_countersynth.imaging.scan import MAX_FILE_MB, SYNTHETIC_MARK, Contents, Scan, marked_description
+from napari_countersynth.threads import meanwhile
 
 if TYPE_CHECKING:
     from napari_countersynth.imaging.dicom_series import Series
@@ -31,7 +30,6 @@ SUFFIXES = tuple(_READERS)
 """Of the formats that hold a whole scan. DICOM files are told by their contents."""
 _DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
 _DAMAGE: tuple[type[Exception], ...] = (
-    ImageFileError,
     HeaderDataError,
     MGHError,
     OSError,
@@ -41,6 +39,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
     ValueError,
     TypeError,
     LookupError,
+    OverflowError,
 )
 
 
@@ -97,9 +96,8 @@ def _read_dicom(source: "Path | Series", wanted: int | str | None) -> Scan:
 
 def _read_file(path: Path, reader: Callable[[Path], Contents]) -> Scan:
     check_size(path, MAX_FILE_MB)
-    with ThreadPoolExecutor(1) as other_core:
-        # The hash of a detached header would say nothing of the voxels.
-        hashing = None if path.suffix.lower() in _DETACHED_HEADERS else other_core.submit(file_sha256, path)
+    # The hash of a detached header would say nothing of the voxels.
+    with meanwhile(lambda: None if path.suffix.lower() in _DETACHED_HEADERS else file_sha256(path)) as hashing:
         data, affine, text, space_code = reader(path)
-    sha256 = hashing.result() if hashing else None
+    sha256 = hashing.result()
     return Scan(data, affine, SYNTHETIC_MARK in text, located(path), sha256, space_code, marked_description(text))

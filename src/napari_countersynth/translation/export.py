@@ -1,10 +1,9 @@
 """Translate from file to file."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from napari_countersynth.errors import InputError
-from napari_countersynth.files import check_writable, checked_suffix, staged_file
+from napari_countersynth.files import check_writable, checked_suffix, staged_files
 from napari_countersynth.imaging.reading import load
 from napari_countersynth.imaging.scan import NIFTI_SUFFIXES, Scan
 from napari_countersynth.models.translator import contrast_name
@@ -50,8 +49,7 @@ def translate_file(
     agreement = result.compare(truth) if truth else None
     scans = {out: result.image, uncertainty: result.uncertainty, error: agreement and agreement.error}
     progress(1.0, "Writing")
-    with ExitStack() as stack:
-        for place, made in scans.items():
-            if place and made:
-                made.save(stack.enter_context(staged_file(place, overwrite=overwrite, inputs=inputs)))
+    with staged_files(outputs, overwrite=overwrite, inputs=inputs) as scratch:
+        for place, made in zip(scratch, filter(None, map(scans.get, outputs)), strict=True):
+            made.save(place)
     return result, agreement.scores if agreement else None

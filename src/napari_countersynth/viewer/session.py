@@ -54,6 +54,8 @@ class Session(QObject):
 
     opened = Signal()
     """A subject began to be prepared, became ready, or was dropped."""
+    leaving = Signal()
+    """Whoever is on screen is about to give way."""
     setting_changed = Signal()
     refreshed = Signal()
     """The live layers have taken up a new setting."""
@@ -125,6 +127,7 @@ class Session(QObject):
         """
         setting = subject.counterfactual(**target or {}).target
         if replace and self._live and self.original in self.viewer.layers:
+            self.leaving.emit()
             self.rendering.cancel()
             self.regions.disown()
             reused, self._live = self._live.release(), None
@@ -285,6 +288,7 @@ class Session(QObject):
         return self._live
 
     def _drop_subject(self) -> None:
+        self.leaving.emit()
         if self.preparation.busy:
             self.preparation.cancel()
         self.rendering.cancel()

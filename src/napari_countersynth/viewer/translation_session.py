@@ -46,7 +46,7 @@ class TranslationSession(QObject):
         self.work.progressed.connect(self._show_more)
         self.work.failed.connect(self.cancel)
         viewer.layers.events.removed.connect(self._on_removed)
-        self.counterfactuals.opened.connect(self._on_subject_changed)
+        self.counterfactuals.leaving.connect(self._on_leaving)
 
     def start(
         self,
@@ -191,9 +191,9 @@ class TranslationSession(QObject):
         self.layers = {key: layer for key, layer in self.layers.items() if layer is not event.value}
         self.changed.emit()
 
-    def _on_subject_changed(self) -> None:
+    def _on_leaving(self) -> None:
         """One person's translation must not land on top of the next person."""
-        if self.counterfactuals.original is None and self.work.busy:
+        if self.work.busy:
             self.cancel()
 
     def _announce(self) -> None:

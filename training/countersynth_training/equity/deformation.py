@@ -27,7 +27,7 @@ class Fields:
     def of(cls, subject: Subject) -> "Fields":
         """In half precision, which halves what is stored and moves tissue by about 0.01 mm."""
         source = subject.deformable
-        velocities = source.fields.movedim(1, -1).half().contiguous().cpu()
+        velocities = source.fields.cpu().movedim(1, -1).half().contiguous()
         return cls(velocities, source.model_from_voxel @ np.linalg.inv(source.affine))
 
     def warped(

@@ -54,7 +54,7 @@ class Anatomy:
         return totals.numpy()
 
     def soundness(self, warp: Warp) -> Soundness:
-        pull = warp.pull().cpu()
+        pull = warp.pull()
         determinants = jacobian_determinant(pull)
         to_mm = torch.tensor(self.voxel_mm)[:, None]
         shell_mm = (pull[:, self.near & ~self.cavity] * to_mm).norm(dim=0)

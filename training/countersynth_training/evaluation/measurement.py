@@ -56,7 +56,7 @@ def measure(method: Method, reference: Reference, index: int, device: torch.devi
     volumes, soundness = None, []
     if warps := [outcome.warp for outcome in aged if outcome.warp]:
         anatomy = Anatomy(scan.labels, len(reference.cohort.index.regions), warps[0].source)
-        volumes = np.array([anatomy.volumes(warp.pull().cpu()) for warp in warps])
+        volumes = np.array([anatomy.volumes(warp.pull()) for warp in warps])
         soundness = [anatomy.soundness(warp) for changes in method.extremes() if (warp := synthesise(changes).warp)]
 
     def grey(view: Tensor) -> np.ndarray:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from countersynth_training.options import add_device, add_output
+from napari_countersynth.errors import InputError
 
 
 def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -23,6 +24,8 @@ def _train(options: argparse.Namespace) -> None:
     from countersynth_training.stripping.trainer import train_finder
     from napari_countersynth.models.finder import FinderCard
 
+    if options.steps < 1:
+        raise InputError(f"--steps must be 1 or more, not {options.steps}.")
     cohort = Cohort(options.cohort)
     card = FinderCard(
         name="brain-finder",
