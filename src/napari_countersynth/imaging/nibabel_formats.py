@@ -8,7 +8,6 @@ from typing import IO
 import nibabel as nib
 import numpy as np
 from isal import igzip
-from nibabel.arrayproxy import ArrayProxy
 from nibabel.freesurfer import mghformat
 
 from napari_countersynth.errors import InputError
@@ -17,6 +16,7 @@ from napari_countersynth.imaging.scan import Contents, volume_shape
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _BEST_GZIP_RATIO = 1032
+_VOXELS_AT_ONCE = 2**17
 
 
 def read_nifti(path: Path) -> Contents:
@@ -79,13 +79,17 @@ def _voxels(
     shape = volume_shape(sizes[:3], sizes[3:], dtype)
     if math.prod(shape) * dtype.itemsize > path.stat().st_size * (_BEST_GZIP_RATIO if _is_gzip(path) else 1):
         raise EOFError("it is too small for the voxels that its header announces")
+    voxels = np.empty(math.prod(shape), np.float32)
     with _opened(path) as file:
-        # Not memory-mapped, so that the scan does not change or vanish with its file.
-        data = np.asarray(ArrayProxy(file, (shape, dtype, offset, slope, intercept), mmap=False))
+        file.seek(offset)
+        # In pieces that stay in the cache, so that the stored type never takes a volume's memory.
+        for piece in np.split(voxels, range(_VOXELS_AT_ONCE, len(voxels), _VOXELS_AT_ONCE)):
+            stored = np.frombuffer(file.read(len(piece) * dtype.itemsize), dtype, len(piece))
+            piece[:] = stored if (slope, intercept) == (1, 0) else stored * np.float64(slope) + intercept
         # gzip's checksum is tested only at the end.
         while _is_gzip(path) and file.read(2**20):
             pass
-    return data
+    return voxels.reshape(shape, order="F")
 
 
 def _is_gzip(path: Path) -> bool:
