@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from isal import isal_zlib
 from nibabel.freesurfer.mghformat import MGHError
@@ -29,7 +29,7 @@ _READERS = {
 SUFFIXES = tuple(_READERS)
 """Of the formats that hold a whole scan. DICOM files are told by their contents."""
 _DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     HeaderDataError,
     MGHError,
     OSError,

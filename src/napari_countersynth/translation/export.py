@@ -47,7 +47,7 @@ def translate_file(
     result = Translation(scan, source, target, model=translator, device=device, check_contrast=check_contrast)
     result.run(progress)
     agreement = result.compare(truth) if truth else None
-    scans = {out: result.image, uncertainty: result.uncertainty, error: agreement and agreement.error}
+    scans = {out: result.image, uncertainty: result.uncertainty, error: agreement.error if agreement else None}
     progress(1.0, "Writing")
     with staged_files(outputs, overwrite=overwrite, inputs=inputs) as scratch:
         for place, made in zip(scratch, filter(None, map(scans.get, outputs)), strict=True):
