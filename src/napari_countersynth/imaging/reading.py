@@ -29,7 +29,7 @@ _READERS = {
 SUFFIXES = tuple(_READERS)
 """Of the formats that hold a whole scan. DICOM files are told by their contents."""
 _DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
-_DAMAGE: tuple[Any, ...] = (
+_DAMAGE: tuple[Any, ...] = (  # isal's stubs mistype its error
     HeaderDataError,
     MGHError,
     OSError,
