@@ -17,6 +17,8 @@ import numpy as np
 import psutil
 import torch
 
+from napari_countersynth.threads import meanwhile
+
 _TOO_SLOW_TO_REPEAT_S = 2.5
 _REPEAT_FOR_S = 1.0
 
@@ -113,14 +115,12 @@ def _watching_memory() -> Iterator[list[float]]:
         while not done.wait(min(0.001 * len(readings), 0.1)):
             readings.append(resident_mb())
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield readings
-    finally:
-        done.set()
-        watcher.join()
-        readings.append(resident_mb())
+    with meanwhile(watch):
+        try:
+            yield readings
+        finally:
+            done.set()
+    readings.append(resident_mb())
 
 
 def _cell(ours: Cost | str, theirs: Cost | None) -> str:
